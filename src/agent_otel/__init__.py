@@ -1,0 +1,1 @@
+"""Measure how LLM agents wobble, recover and drift, with OpenTelemetry."""

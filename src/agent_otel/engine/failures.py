@@ -1,0 +1,110 @@
+"""Tells a failed tool call from a good one, and one way of failing from another."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from agent_otel.engine.content import digest, fields_of, parse_json
+from agent_otel.engine.turns import Plain
+
+RETURNED_ERROR = "tool_error"
+"""The `error.type` of a failure that was returned, not raised."""
+INVALID_ARGUMENTS = "invalid_arguments"
+UNKNOWN_TOOL = "unknown_tool"
+SCHEMA_MISMATCH = "schema_mismatch"
+
+MAX_MESSAGE = 400
+
+# "Errors: 0" and "Error-free" are no failures, and nor is prose that starts "error rates".
+_ERROR_TEXT = re.compile(r"\s{0,64}(?:(?:Error|ERROR)\b(?!-\w)|error\s?:)")
+_ERROR_FIELD = re.compile(r'"(?:error|isError|is_error)"|"ERROR"')
+_VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`|\b[\w-]*\d[\w.-]*""")
+_UNKNOWN_TOOL_TEXT = re.compile(
+    r"(?:unknown|unrecogni[sz]ed|no such) tool|is not a valid tool"
+    r"|\btool(?: \S+)? (?:was |is )?(?:not found|does not exist|not registered)",
+    re.IGNORECASE,
+)
+_INVALID_ARGUMENTS_TEXT = re.compile(
+    r"unexpected keyword argument|missing \d+ required (?:positional|keyword-only) argument"
+    r"|got multiple values for argument|invalid (?:tool (?:call )?arguments|json input for tool)"
+    r"|missing required (?:argument|parameter)",
+    re.IGNORECASE,
+)
+
+
+def is_error_result(result: Any) -> bool:
+    """Whether a tool returned its error: as text that starts with `Error`, or in a field."""
+    if issubclass(type(result), str):
+        if _ERROR_TEXT.match(result):
+            return True
+        if result[:16].lstrip()[:1] != "{" or not _ERROR_FIELD.search(result, 0, 16_000):
+            return False
+        result = parse_json(result)
+    fields = fields_of(result)
+    if fields is None:
+        return False
+    error, status = dict.get(fields, "error"), dict.get(fields, "status")
+    return (
+        dict.get(fields, "isError") is True
+        or dict.get(fields, "is_error") is True
+        or (issubclass(type(status), str) and status in ("error", "Error", "ERROR"))
+        or (error is not None and _has_value(error))
+    )
+
+
+def _has_value(error: Any) -> bool:
+    kind = type(error)
+    if kind is float:
+        return False  # a measurement, such as a fit's residual
+    return bool(error) if issubclass(kind, (str, int, dict, list, tuple)) else True
+
+
+def exception_type(error: BaseException) -> str:
+    """The `error.type` of an exception: its class, qualified unless it is built in."""
+    kind = type(error)
+    return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def exception_message(error: BaseException) -> str:
+    """The start of an exception's message, without running its `__str__`."""
+    return " ".join(part[:MAX_MESSAGE] for part in error.args[:4] if type(part) is str)
+
+
+def fault_in(message: str) -> str | None:
+    """Recognises how Python and the common frameworks word a bad call."""
+    if _INVALID_ARGUMENTS_TEXT.search(message, 0, MAX_MESSAGE):
+        return INVALID_ARGUMENTS
+    return UNKNOWN_TOOL if _UNKNOWN_TOOL_TEXT.search(message, 0, MAX_MESSAGE) else None
+
+
+def failure_digest(error_type: str, message: str, arguments: Mapping[str, Plain]) -> int:
+    """Equal for failures whose messages differ only in numbers, quotations and echoed arguments."""
+    message = message[:MAX_MESSAGE]
+    for value in arguments.values():
+        if isinstance(value, str) and value and value in message:
+            message = _without_word(message, value)
+    return digest(error_type + "".join(_VARYING.sub("", message).split()))
+
+
+def _without_word(message: str, word: str) -> str:
+    first, *rest = message.split(word)
+    for piece in rest:
+        inside_another_word = first[-1:].isalnum() or piece[:1].isalnum()
+        first += word + piece if inside_another_word else piece
+    return first
+
+
+def message_in(result: Plain) -> str:
+    """The text inside a returned error."""
+    return result if isinstance(result, str) else " ".join(_texts(result))
+
+
+def _texts(value: Plain) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        for item in [value["error"]] if value.get("error") not in (None, True) else value.values():
+            yield from _texts(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)

@@ -1,0 +1,1 @@
+"""The Agent Stability Index: dimensions, baselines, windows and alerts."""

@@ -1,0 +1,126 @@
+"""The frozen records that the engine reads.
+
+They are named tuples because several are built on the agent's thread for every turn, and a
+frozen dataclass takes three times as long to build.
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
+
+Plain: TypeAlias = "str | int | float | bool | list[Plain] | dict[str, Plain] | None"
+
+DEFAULT_AGENT = "agent"
+"""The agent of a turn whose source names none."""
+
+NO_ARGUMENTS: Mapping[str, Plain] = MappingProxyType({})
+
+
+class Shape(NamedTuple):
+    """The outline of a value: `object`, `array`, `text`, `scalar` or `null`, and an object's keys."""
+
+    kind: str
+    keys: frozenset[str] = frozenset()
+
+
+class ToolCall(NamedTuple):
+    """One finished tool call. Its arguments and result are bounded copies that stay in the process."""
+
+    name: str
+    arguments: Mapping[str, Plain] = NO_ARGUMENTS
+    result: Plain = None
+    error: str | None = None
+    """The `error.type` of a failed call."""
+    fault: str | None = None
+    """`invalid_arguments`, `unknown_tool` or `schema_mismatch`, where the source could tell."""
+    identity: int | None = None
+    """Digest of tool, arguments and result together; None if any of them is unknown."""
+    failure: int | None = None
+    """Digest of the way in which the call failed, whatever its arguments were."""
+    shape: Shape | None = None
+    size: int = 0
+    """Approximate length of the result, in characters."""
+    key: str | None = None
+    """Which of its many jobs the tool did. Only a call with the same key retries this one."""
+    target: str | None = None
+    """The argument that names what the tool acts on, if the user declared one."""
+    polling: bool = False
+    started: float | None = None
+    ended: float | None = None
+    seconds: float | None = None
+    """Time spent in the tool itself, without nested work and pauses."""
+
+    @property
+    def job(self) -> tuple[str, str | None]:
+        """What a later call must match to count as a retry of this one."""
+        return self.name, self.key
+
+
+class Reply(NamedTuple):
+    """What the agent said in a turn."""
+
+    text: str
+    """The start of the reply; for structured output, the start of its printed form."""
+    length: int
+    """Of the whole reply, in characters."""
+    digest: int | None
+    shape: Shape
+    truncated: bool = False
+    """The model was cut off at its token limit."""
+    breaks_schema: bool = False
+
+
+class Mark(NamedTuple):
+    """A user's own statement that a turn is unstable."""
+
+    signal: str
+    auto_recover: bool = False
+
+
+class Flags(NamedTuple):
+    """A verdict read from a log or a span. It is final: no detector runs on such a turn."""
+
+    instability: bool
+    recovered: bool
+    signals: tuple[str, ...] = ()
+    evidence: str | None = None
+
+
+class Turn(NamedTuple):
+    """One finished step of an agent. Whatever its source could not see is None or empty."""
+
+    agent: str = DEFAULT_AGENT
+    conversation: str | None = None
+    """The `gen_ai.conversation.id`; None for an anonymous conversation."""
+    calls: tuple[ToolCall, ...] = ()
+    reply: Reply | None = None
+    error: str | None = None
+    """The `error.type`, if the turn raised."""
+    interrupted: bool = False
+    """Cancelled, paused or abandoned part-way: neither a failure nor evidence of recovery."""
+    marks: tuple[Mark, ...] = ()
+    marked_recovered: bool = False
+    flags: Flags | None = None
+    index: int | None = None
+    """Set only where the source numbers its turns; otherwise the engine does."""
+    started: float | None = None
+    ended: float | None = None
+    seconds: float | None = None
+    """Time spent in the turn itself, without tools, nested turns and pauses."""
+    input_digest: int | None = None
+    """Known only for a turn that ran in parallel with another of the same agent."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    workflow: str | None = None
+    caller: str | None = None
+    """The agent inside whose turn this one ran."""
+    handoff_to: str | None = None
+    task_type: str | None = None
+    confidence: float | None = None
+    outcome: bool | None = None
+    votes: tuple[int, ...] = ()
+    """How many votes each option of a decision got, largest first."""
+    overridden: bool | None = None
+    """A person rejected, corrected or took over the turn."""
+    violations: tuple[str, ...] | None = None
+    """Names of the policies broken; empty if policies were checked and none was."""

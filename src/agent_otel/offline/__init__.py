@@ -1,0 +1,1 @@
+"""Analysis of files, on the same engine as live traffic."""
