@@ -124,3 +124,14 @@ class Turn(NamedTuple):
     """A person rejected, corrected or took over the turn."""
     violations: tuple[str, ...] | None = None
     """Names of the policies broken; empty if policies were checked and none was."""
+
+
+class Place(NamedTuple):
+    """Where a turn fell in its conversation."""
+
+    sequence: str
+    """Opaque: which run of indices this is."""
+    position: int
+    """How many turns of that sequence came before."""
+    previous_agent: str | None = None
+    """Who took the turn before. Another name than the turn's own means a handoff."""
