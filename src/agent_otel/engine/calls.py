@@ -59,6 +59,7 @@ def tool_call(
     started: float | None = None,
     ended: float | None = None,
     seconds: float | None = None,
+    interrupted: bool = False,
 ) -> ToolCall:
     """`error` is the type of a failure, and `message` its text where that is not the result."""
     name = clean_name(name)
@@ -81,5 +82,5 @@ def tool_call(
         identity = digest(repr((name, arguments.values, value, error, message)))
     return ToolCall(
         name, arguments.values, value, error, fault, identity, failure, shape, size,
-        key, target, polling, started, ended, seconds,
+        key, target, polling, started, ended, seconds, interrupted,
     )  # fmt: skip

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from agent_otel.engine.content import Copy, digest, fields_of, shape_of
+from agent_otel.engine.content import MAX_PARSED_TEXT, TEXT, Copy, digest, fields_of, shape_of
 from agent_otel.engine.turns import Reply, Shape
 
 MAX_REPLY_TEXT = 2_000
 MAX_PARTS = 256
 TRUNCATED_REASONS = frozenset({"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"})
 
-_UNKNOWN_SHAPE = Shape("unknown")
+UNKNOWN_SHAPE = Shape("unknown")
 
 
 class Message(NamedTuple):
@@ -29,7 +29,7 @@ def text_reply(text: str, *, truncated: bool = False, length: int | None = None)
         text[:MAX_REPLY_TEXT],
         len(text) if length is None else length,
         digest(text if whole else f"{length}{text}"),
-        shape_of(text) or _UNKNOWN_SHAPE,
+        shape_of(text) or (TEXT if whole and len(text) <= MAX_PARSED_TEXT else UNKNOWN_SHAPE),
         truncated,
     )
 
@@ -48,7 +48,7 @@ def data_reply(value: object) -> Reply | None:
         return None
     text = repr(copy.value)
     length = max(len(text), copy.size)
-    return Reply(text[:MAX_REPLY_TEXT], length, digest(text), shape_of(value) or _UNKNOWN_SHAPE)
+    return Reply(text[:MAX_REPLY_TEXT], length, digest(text), shape_of(value) or UNKNOWN_SHAPE)
 
 
 def text_of(content: Any) -> str | None:

@@ -49,6 +49,12 @@ class ToolCall(NamedTuple):
     ended: float | None = None
     seconds: float | None = None
     """Time spent in the tool itself, without nested work and pauses."""
+    interrupted: bool = False
+    """Cancelled or never answered: neither a failure nor a success."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.error is None and not self.interrupted
 
     @property
     def job(self) -> tuple[str, str | None]:
@@ -97,7 +103,7 @@ class Turn(NamedTuple):
     error: str | None = None
     """The `error.type`, if the turn raised."""
     interrupted: bool = False
-    """Cancelled, paused or abandoned part-way: neither a failure nor evidence of recovery."""
+    """Cancelled part-way: neither a failure nor evidence of recovery."""
     marks: tuple[Mark, ...] = ()
     marked_recovered: bool = False
     flags: Flags | None = None

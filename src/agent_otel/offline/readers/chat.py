@@ -85,7 +85,7 @@ def _turn(
 def _call(request: _Request, asked_at: float | None, declared: Mapping[str, Any] | None) -> ToolCall:
     fault = None if declared is None else _fault(request, declared)
     if request.answer is None:
-        return tool_call(request.name, request.arguments, fault=fault)
+        return tool_call(request.name, request.arguments, fault=fault, interrupted=True)
     result = request.answer.get("content")
     result = text_of(result) or result
     flag = request.answer.get("error", request.answer.get("is_error"))

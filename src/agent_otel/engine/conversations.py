@@ -1,0 +1,158 @@
+"""The live conversations and their sequences, in bounded memory."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import Any
+
+from agent_otel.engine.episodes import Episodes, EpisodeSettings
+from agent_otel.engine.history import KEPT_CALLS, KEPT_REPLIES, PastCall, as_past, watched
+from agent_otel.engine.turns import Turn
+
+MAIN_LANE = ""
+"""The lane of agents that are not nested inside another's turn."""
+MAX_LANES = 64
+
+
+class Sequence:
+    """One run of turn indices, with its own episodes and loop history."""
+
+    __slots__ = ("agent", "calls", "episodes", "next_index", "notes", "replies", "signals", "turns")
+
+    def __init__(self, episodes: Episodes) -> None:
+        self.episodes = episodes
+        self.turns = 0
+        self.next_index = 0
+        self.agent: str | None = None
+        self.signals: tuple[str, ...] = ()
+        self.calls: tuple[PastCall, ...] = ()
+        self.replies: tuple[int, ...] = ()
+        self.notes: dict[Any, Any] = {}
+
+    def remember(self, turn: Turn, index: int, signals: tuple[str, ...]) -> None:
+        self.turns += 1
+        self.next_index = index + 1
+        self.agent = turn.agent
+        self.signals = signals
+        if turn.calls:
+            new = as_past(self.calls, watched(turn.calls))
+            # "Done. Anything else?" after each piece of new work is no loop.
+            if self.replies and (len(new) < len(turn.calls) or self._has_new_work(new)):
+                self.replies = ()
+            self.calls = (*self.calls, *new)[-KEPT_CALLS:]
+        elif turn.reply is not None and turn.reply.digest is not None:
+            self.replies = (*self.replies[1 - KEPT_REPLIES :], turn.reply.digest)
+
+    def _has_new_work(self, calls: list[PastCall]) -> bool:
+        known = {past.identity for past in self.calls} - {None}
+        return any(call.failure is None and call.identity not in known for call in calls)
+
+
+class Conversation:
+    __slots__ = ("closing", "id", "in_flight", "key", "lanes", "last_active", "notes")
+
+    def __init__(self, key: Hashable, conversation_id: str | None, now: float) -> None:
+        self.key = key
+        self.id = conversation_id
+        self.lanes: dict[str, Sequence] = {}
+        self.notes: dict[Any, Any] = {}
+        self.last_active = now
+        self.in_flight = 0
+        self.closing: str | None = None
+        """Why it has left the table, while turns that began before are still running."""
+
+
+class Conversations:
+    """Ordered by last activity, so that finding the idle and the oldest costs nothing."""
+
+    def __init__(self, settings: EpisodeSettings, run: str, close: Callable[[Sequence, str], None]) -> None:
+        self._settings = settings
+        self._close_sequence = close
+        self._run = run
+        self._serials = count()
+        self._live: OrderedDict[Hashable, Conversation] = OrderedDict()
+        self._closing: set[Conversation] = set()
+        self.evictions = 0
+
+    def __len__(self) -> int:
+        return len(self._live)
+
+    def find(self, key: Hashable, now: float) -> Conversation | None:
+        found = self._live.get(key)
+        if found is not None and self._is_idle(found, now):
+            self.end(key, "idle")
+            return None
+        return found
+
+    def touch(self, key: Hashable, conversation_id: str | None, now: float) -> Conversation:
+        """Finds or starts the conversation, and marks it as active."""
+        found = self.find(key, now)
+        if found is not None:
+            found.last_active = now
+            self._live.move_to_end(key)
+            return found
+        if len(self._live) >= self._settings.max_conversations:
+            oldest = next(iter(self._live.values()))
+            idle = self._is_idle(oldest, now)
+            self.evictions += not idle
+            self.end(oldest.key, "idle" if idle else "evicted")
+        started = self._live[key] = Conversation(key, conversation_id, now)
+        return started
+
+    def release(self, conversation: Conversation, now: float) -> None:
+        """A turn is no longer in flight."""
+        conversation.in_flight -= 1
+        if conversation.closing is None:
+            conversation.last_active = now
+            self._live.move_to_end(conversation.key)
+        elif conversation.in_flight <= 0:
+            self._close(conversation, conversation.closing)
+
+    def sequence(self, conversation: Conversation, lane: str) -> Sequence:
+        found = conversation.lanes.get(lane)
+        if found is None:
+            if len(conversation.lanes) >= MAX_LANES:
+                nested = [name for name in conversation.lanes if name != MAIN_LANE]
+                calm = (name for name in nested if conversation.lanes[name].episodes.open is None)
+                self._close_sequence(conversation.lanes.pop(next(calm, nested[0])), "evicted")
+                self.evictions += 1
+            name = f"{self._run}-{next(self._serials):x}"
+            found = conversation.lanes[lane] = Sequence(Episodes(conversation.id, name))
+        return found
+
+    def end(self, key: Hashable, why: str) -> None:
+        """Turns still in flight finish in the old conversation; later ones start a new one."""
+        conversation = self._live.pop(key, None)
+        if conversation is None:
+            return
+        conversation.closing = why
+        if conversation.in_flight > 0 and why != "evicted":
+            self._closing.add(conversation)
+        else:
+            self._close(conversation, why)
+
+    def end_idle(self, now: float, most: int) -> bool:
+        """Looks at up to `most` conversations, and returns whether more may be idle."""
+        for _ in range(most):
+            oldest = next(iter(self._live.values()), None)
+            if oldest is None or now - oldest.last_active < self._settings.idle_seconds:
+                return False
+            if oldest.in_flight:
+                self.touch(oldest.key, oldest.id, now)
+            else:
+                self.end(oldest.key, "idle")
+        return True
+
+    def end_all(self, why: str) -> None:
+        for conversation in [*self._live.values(), *self._closing]:
+            conversation.closing = why
+            self._close(conversation, why)
+        self._live.clear()
+
+    def _is_idle(self, conversation: Conversation, now: float) -> bool:
+        return now - conversation.last_active >= self._settings.idle_seconds and not conversation.in_flight
+
+    def _close(self, conversation: Conversation, why: str) -> None:
+        self._closing.discard(conversation)
+        for sequence in conversation.lanes.values():
+            self._close_sequence(sequence, why)

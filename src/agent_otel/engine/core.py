@@ -1,0 +1,179 @@
+"""The engine: one call per turn, for live traffic and files alike."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+from agent_otel.engine.conversations import MAIN_LANE, Conversation, Conversations, Sequence
+from agent_otel.engine.detectors.plan import Detector, Plan, Steps, name_of, with_history
+from agent_otel.engine.episodes import REPORTED, EpisodeSettings
+from agent_otel.engine.events import ConversationState, EpisodeEvent, Signal, Verdict
+from agent_otel.engine.history import History
+from agent_otel.engine.turns import Flags, Place, Turn
+
+MAX_AGENTS = 200
+
+
+class Advice(NamedTuple):
+    """What users' own detectors and recovery signs said about a turn."""
+
+    signals: tuple[Signal, ...] = ()
+    sign: str | None = None
+
+
+NO_ADVICE = Advice()
+
+
+class _Agent(NamedTuple):
+    steps: Steps
+    notes: dict[Any, Any]
+
+
+class Engine:
+    """Not thread-safe, except for `consult`: a live caller holds a lock around every other call.
+
+    `fault` is called inside the `except` block when a user's callable raises.
+    """
+
+    def __init__(
+        self,
+        detectors: Iterable[Detector] | None = None,
+        settings: EpisodeSettings | None = None,
+        *,
+        run: str = "run",
+        fault: Callable[[str], None],
+    ) -> None:
+        if not isinstance(settings, EpisodeSettings | None):
+            raise TypeError(f"episodes must be an EpisodeSettings, not {type(settings).__name__}")
+        self.settings = settings or EpisodeSettings()
+        self.plan = Plan(detectors)
+        self._signs = [(name_of(s), with_history(s, "recovery_signs")) for s in self.settings.recovery_signs]
+        self.runs_user_code = self.plan.runs_user_code or bool(self._signs)
+        self._fault = fault
+        self._agents: dict[str, _Agent] = {}
+        self._other_agents = self.plan.steps_for("")
+        self.conversations = Conversations(self.settings, run, self._close)
+        self.unstable: set[Sequence] = set()
+        """The sequences that have an open episode."""
+        self.closings: list[EpisodeEvent] = []
+        """Episodes closed by anything but a turn, for the caller to take."""
+
+    def begin(self, key: Hashable, conversation_id: str | None, now: float) -> Conversation:
+        """A turn starts. Its conversation cannot go idle or end until `conversations.release`."""
+        conversation = self.conversations.touch(key, conversation_id, now)
+        conversation.in_flight += 1
+        return conversation
+
+    def history(self, turn: Turn, conversation: Conversation, lane: str) -> History:
+        sequence = self.conversations.sequence(conversation, lane)
+        notes = self._agent(turn.agent).notes
+        return History(
+            sequence.turns, sequence.calls, sequence.replies, sequence.notes, conversation.notes, notes
+        )
+
+    def consult(self, turn: Turn, history: History, conversation: Conversation, lane: str) -> Advice:
+        """Runs users' callables. They may be slow or call back in, so hold no lock."""
+        if turn.flags is not None:
+            return NO_ADVICE
+        signals: list[Signal] = []
+        agent = self._agents.get(turn.agent)
+        for run in (self._other_agents if agent is None else agent.steps).user_code:
+            try:
+                signals += run(turn, history)
+            except Exception:
+                self._fault("detector_error")
+        sequence = conversation.lanes.get(lane)
+        if signals or sequence is None or sequence.episodes.open is None:
+            return Advice(tuple(signals))
+        for name, sign in self._signs:
+            try:
+                if sign(turn, history):
+                    return Advice(sign=name)
+            except Exception:
+                self._fault("recovery_sign_error")
+        return NO_ADVICE
+
+    def observe(
+        self, turn: Turn, conversation: Conversation, lane: str = MAIN_LANE, advice: Advice = NO_ADVICE
+    ) -> Verdict:
+        sequence = self.conversations.sequence(conversation, lane)
+        index = sequence.next_index if turn.index is None else turn.index
+        if turn.flags is None:
+            signals = self._detect(turn, sequence, conversation, advice)
+            flagged_recovered = turn.marked_recovered
+        else:
+            signals = _reported(turn.flags)
+            flagged_recovered = turn.flags.recovered
+        episodes = sequence.episodes
+        place = Place(episodes.sequence, sequence.turns, sequence.agent)
+        if not signals and episodes.open is None:
+            sequence.remember(turn, index, ())
+            return Verdict(place, index, False, flagged_recovered, ())
+        names = tuple(dict.fromkeys([signal.name for signal in signals]))
+        sequence.remember(turn, index, names)
+        evidence, events = episodes.advance(turn, index, signals, advice.sign, self.settings)
+        if episodes.open is None:
+            self.unstable.discard(sequence)
+        else:
+            self.unstable.add(sequence)
+        rtd = None if evidence is None else events[-1].episode.rtd
+        recovered = flagged_recovered or evidence is not None
+        return Verdict(place, index, bool(signals), recovered, names, rtd, evidence, tuple(events))
+
+    def state(self, key: Hashable, now: float) -> ConversationState | None:
+        conversation = self.conversations.find(key, now)
+        if conversation is None:
+            return None
+        episodes = {
+            lane: sequence.episodes.record(sequence.episodes.open)
+            for lane, sequence in conversation.lanes.items()
+            if sequence.episodes.open is not None
+        }
+        main = conversation.lanes.get(MAIN_LANE)
+        return ConversationState(
+            conversation=conversation.id,
+            turns=main.turns if main else 0,
+            signals=main.signals if main else (),
+            episode=episodes.pop(MAIN_LANE, None),
+            reason=main.episodes.open.reason if main and main.episodes.open else None,
+            nested_episodes=tuple(episodes.values()),
+        )
+
+    def _detect(
+        self, turn: Turn, sequence: Sequence, conversation: Conversation, advice: Advice
+    ) -> list[Signal]:
+        steps, notes = self._agents.get(turn.agent) or self._agent(turn.agent)
+        history = History(
+            sequence.turns, sequence.calls, sequence.replies, sequence.notes, conversation.notes, notes
+        )
+        signals = list(advice.signals)
+        if turn.marks:
+            signals[:0] = [
+                Signal(m.signal, f"The application marked the turn as {m.signal}.") for m in turn.marks
+            ]
+        for run in steps.built_in:
+            if found := run(turn, history):
+                signals += found
+        return signals
+
+    def _agent(self, name: str) -> _Agent:
+        agent = self._agents.get(name)
+        if agent is None:
+            named = name in self.plan.named_agents
+            agent = _Agent(self.plan.steps_for(name) if named else self._other_agents, {})
+            # Past the cap an agent learns nothing, which beats judging it by a stranger's history.
+            if named or len(self._agents) < MAX_AGENTS:
+                self._agents[name] = agent
+        return agent
+
+    def _close(self, sequence: Sequence, why: str) -> None:
+        self.unstable.discard(sequence)
+        if (event := sequence.episodes.abandon(why)) is not None:
+            self.closings.append(event)
+
+
+def _reported(flags: Flags) -> list[Signal]:
+    if not flags.instability:
+        return []
+    return [Signal(name, f"The turn was flagged as {name}.") for name in flags.signals] or [
+        Signal(REPORTED, "The turn was flagged as unstable.")
+    ]

@@ -1,0 +1,131 @@
+"""Tells calls that change something from calls that only look, by the verb in the tool's name.
+
+A tool whose name has no known verb is taken to only look, unless it declares a target.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from agent_otel.engine.turns import ToolCall
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_LOOKS = _words(
+    "get list search find read lookup look fetch query check view show describe count calculate compute "
+    "is has can validate verify inspect preview estimate extract load browse think run execute test build"
+)
+_OVERWRITES = _words(
+    "set update change modify write overwrite edit replace patch put save assign move rename switch "
+    "select choose pick decide mark route configure adjust reschedule"
+)
+_OPPOSITES = [
+    (_words(forward), _words(back))
+    for forward, back in [
+        ("add create insert attach grant", "remove delete drop detach revoke"),
+        ("book reserve schedule create place confirm", "cancel"),
+        ("approve accept allow confirm", "reject deny decline block"),
+        ("enable activate", "disable deactivate"),
+        ("start resume", "stop pause"),
+        ("open reopen", "close resolve"),
+        ("buy", "sell"),
+        ("charge pay", "refund"),
+        ("increase upgrade", "decrease downgrade"),
+        ("apply deploy commit", "revert rollback undo"),
+        *((verb, f"un{verb}") for verb in ("lock", "block", "install", "subscribe", "assign", "publish")),
+    ]
+]
+_CHANGES = _OVERWRITES.union(
+    *(forward | back for forward, back in _OPPOSITES),
+    _words("escalate transfer exchange return ship submit merge archive restart upload append click type"),
+)
+_NAME_PARTS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_TARGETS = _words("id ids path file filename name key target url uri sku item field")
+_STATES = _words("status state value mode enabled on level priority decision choice content text")
+_INCIDENTAL = _words("idempotency request nonce timestamp reason note comment message explanation")
+MAX_ARGUMENTS = 12
+MAX_DECISIVE_TEXT = 48
+
+
+class Action(NamedTuple):
+    """A successful call that changed something, without its content."""
+
+    tool: str
+    verb: str
+    target: str | None
+    names: tuple[str, ...]
+    values: tuple[int, ...]
+
+    @property
+    def arguments(self) -> dict[str, int]:
+        return dict(zip(self.names, self.values, strict=True))
+
+
+@lru_cache(maxsize=1024)
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(part.lower() for part in _NAME_PARTS.findall(name))
+
+
+@lru_cache(maxsize=1024)
+def verb_of(tool: str) -> str | None:
+    """The verb of a tool that changes something."""
+    parts = _parts(tool)
+    verb = next((part for part in parts if part in _CHANGES or part in _LOOKS), None)
+    # In `refund_status` the word is a noun.
+    return (
+        verb
+        if verb in _CHANGES and not (parts[-1] in ("status", "policy") and verb not in _OVERWRITES)
+        else None
+    )
+
+
+def action_of(call: ToolCall, *, with_prose: bool = True) -> Action | None:
+    """Without prose, two actions that differ only in free text are equal."""
+    verb = verb_of(call.name) or ("set" if call.target else None)
+    if verb is None or not call.succeeded or call.identity is None or len(call.arguments) > MAX_ARGUMENTS:
+        return None
+    kept = {
+        name: hash(printed)
+        for name, value in call.arguments.items()
+        if _INCIDENTAL.isdisjoint(_parts(name)) or name == call.target
+        if len(printed := repr(value)) <= MAX_DECISIVE_TEXT or with_prose or name == call.target
+    }
+    return Action(call.name, verb, call.target, tuple(kept), tuple(kept.values()))
+
+
+def undoes(later: Action, earlier: Action) -> bool:
+    """Whether the later action reverses or overwrites the earlier one, on the same target."""
+    new, old = later.arguments, earlier.arguments
+    differing = [name for name in new if name in old and new[name] != old[name]]
+    if later.target and earlier.target:
+        return new.get(later.target) == old.get(earlier.target) and (
+            bool(differing) if later.tool == earlier.tool else _opposed(later, earlier)
+        )
+    if later.tool != earlier.tool:
+        same_target = not (new or old) or not set(later.values).isdisjoint(earlier.values)
+        return _opposed(later, earlier) and same_target and not differing
+    if later.verb not in _OVERWRITES or later.names != earlier.names:
+        return False
+    if len(differing) == 2:  # a replacement made backwards
+        return new[differing[0]] == old[differing[1]] and new[differing[1]] == old[differing[0]]
+    if len(differing) != 1 or _names_one_of(differing[0], _TARGETS):
+        return False
+    return (
+        _names_one_of(differing[0], _STATES)
+        or any(_names_one_of(name, _TARGETS) for name in new)
+        or (len(new) == 1 and later.verb in ("set", "switch", "select", "choose", "pick", "decide"))
+    )
+
+
+def _opposed(one: Action, other: Action) -> bool:
+    return any(
+        (one.verb in forward and other.verb in back) or (one.verb in back and other.verb in forward)
+        for forward, back in _OPPOSITES
+    )
+
+
+def _names_one_of(argument: str, kinds: frozenset[str]) -> bool:
+    return not kinds.isdisjoint(_parts(argument)[-1:])

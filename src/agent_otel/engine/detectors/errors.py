@@ -1,0 +1,70 @@
+"""Detectors of outright failure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from agent_otel.engine import failures
+from agent_otel.engine.episodes import TURN_ERROR
+from agent_otel.engine.events import Signal
+from agent_otel.engine.history import History
+from agent_otel.engine.turns import ToolCall, Turn
+
+
+def failed_call(signal: str, call: ToolCall, reason: str) -> Signal:
+    """A signal that a later success of the same job answers."""
+    return Signal(signal, reason, call.name, call.job)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ToolError:
+    """A tool raised, or returned its error."""
+
+    signal: ClassVar[str] = "tool_error"
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        return [failed_call(self.signal, call, _failure(call)) for call in turn.calls if call.error]
+
+
+def _failure(call: ToolCall) -> str:
+    if call.error == failures.RETURNED_ERROR:
+        return f"The tool {call.name} returned an error."
+    return f"The tool {call.name} failed with {call.error}."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TurnError:
+    """The turn itself raised."""
+
+    signal: ClassVar[str] = TURN_ERROR
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        return [Signal(self.signal, f"The turn raised {turn.error}.")] if turn.error else ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InvalidArguments:
+    """A call's arguments were missing, unexpected or unparsable."""
+
+    signal: ClassVar[str] = failures.INVALID_ARGUMENTS
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        return [
+            failed_call(self.signal, call, f"The tool {call.name} was called with invalid arguments.")
+            for call in turn.calls
+            if call.fault == self.signal
+        ]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnknownTool:
+    """The agent asked for a tool that does not exist."""
+
+    signal: ClassVar[str] = failures.UNKNOWN_TOOL
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        return [
+            failed_call(self.signal, call, f"There is no tool named {call.name}.")
+            for call in turn.calls
+            if call.fault == self.signal
+        ]

@@ -1,0 +1,98 @@
+"""Detects a turn or a call that is far slower than that agent's or tool's own history."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from agent_otel.engine.checks import check_count, check_number
+from agent_otel.engine.events import Signal
+from agent_otel.engine.history import History
+from agent_otel.engine.turns import Turn
+
+KEPT_SAMPLES = 200
+REFIT_EVERY = 10
+MAX_TIMINGS = 256
+CHARACTERS_PER_TOKEN = 4
+FIXED_COST = 200
+"""The wait for a first token, as a length of output in characters."""
+
+
+class _Timings:
+    __slots__ = ("median", "median_size", "seconds", "since_fit", "sizes", "slow")
+
+    def __init__(self) -> None:
+        self.seconds: deque[float] = deque(maxlen=KEPT_SAMPLES)
+        self.sizes: deque[int] = deque(maxlen=KEPT_SAMPLES)
+        self.since_fit = REFIT_EVERY
+        self.median = self.slow = self.median_size = 0.0
+
+    def fit(self) -> None:
+        ordered = sorted(self.seconds)
+        middle = len(ordered) // 2
+        self.median, self.median_size = ordered[middle], sorted(self.sizes)[middle]
+        # The 95th percentile, but never one of the two slowest: those may be spikes themselves.
+        self.slow = ordered[-max(3, len(ordered) // 20)]
+        self.since_fit = 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LatencySpike:
+    """Slower than `factor` times the median and twice the 95th percentile, for that length of output."""
+
+    signal: ClassVar[str] = "latency_spike"
+
+    factor: float = 4.0
+    floor_seconds: float = 1.0
+    """A spike is at least this much slower than the median."""
+    warm_up: int = 20
+    """Nothing is judged before this many samples."""
+
+    def __post_init__(self) -> None:
+        check_number("factor", self.factor, 1)
+        check_number("floor_seconds", self.floor_seconds, 0)
+        check_count("warm_up", self.warm_up, 3, KEPT_SAMPLES)
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        timings = history.agent_notes.get(self)
+        if timings is None:
+            timings = history.agent_notes[self] = {}
+        signals = []
+        for call in turn.calls:
+            if call.seconds is not None and call.succeeded and not call.polling:
+                if spike := self._spike(timings, (call.name, call.key), call.seconds, call.size):
+                    signals.append(Signal(self.signal, f"The tool {call.name} {spike}.", call.name))
+        if turn.seconds is not None and turn.error is None and not turn.interrupted:
+            if spike := self._spike(timings, None, turn.seconds, _output_size(turn)):
+                signals.append(Signal(self.signal, f"The turn {spike}."))
+        return signals
+
+    def _spike(
+        self, timings: dict[object, _Timings], source: object, seconds: float, size: int
+    ) -> str | None:
+        known = timings.get(source)
+        if known is None:
+            if len(timings) >= MAX_TIMINGS:
+                return None
+            known = timings[source] = _Timings()
+        spike = None
+        if seconds > self.floor_seconds and len(known.seconds) >= self.warm_up:
+            if known.since_fit >= REFIT_EVERY:
+                known.fit()
+            allowance = max(1.0, (size + FIXED_COST) / (known.median_size + FIXED_COST))
+            limit = allowance * max(self.factor * known.median, min(2, self.factor) * known.slow)
+            if seconds > max(limit, known.median + self.floor_seconds):
+                spike = f"took {seconds:.1f} s, against a usual {known.median:.1f} s"
+        known.seconds.append(seconds)
+        known.sizes.append(size)
+        known.since_fit += 1
+        return spike
+
+
+def _output_size(turn: Turn) -> int:
+    """Each call stands for a further request to the model, in a turn that holds a whole tool loop."""
+    if turn.output_tokens is not None:
+        size = turn.output_tokens * CHARACTERS_PER_TOKEN
+    else:
+        size = 0 if turn.reply is None else turn.reply.length
+    return size + FIXED_COST * len(turn.calls)

@@ -1,0 +1,124 @@
+"""Detectors of an agent that repeats itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from agent_otel.engine.checks import check_count
+from agent_otel.engine.detectors.actions import verb_of
+from agent_otel.engine.detectors.errors import failed_call
+from agent_otel.engine.events import Signal
+from agent_otel.engine.history import KEPT_CALLS, KEPT_REPLIES, History, PastCall, as_past, watched
+from agent_otel.engine.turns import Turn
+
+LONGEST_CYCLE = 5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Loop:
+    """The same call with the same result, a cycle of calls, or the same reply, again and again."""
+
+    signal: ClassVar[str] = "loop"
+
+    repeats: int = 3
+    """The occurrence, among the last 20 calls or 10 replies, that counts as a loop."""
+    min_reply_length: int = 12
+    """Shorter replies, such as "OK" or a class label, may repeat freely."""
+
+    def __post_init__(self) -> None:
+        check_count("repeats", self.repeats, 2, KEPT_REPLIES)
+        check_count("min_reply_length", self.min_reply_length, 1)
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        if turn.calls:
+            return self._repeated_calls(turn, history)
+        reply = turn.reply
+        # Structured output repeats for good reason: many inputs share one classification.
+        if reply is None or reply.length < self.min_reply_length or reply.shape.kind == "object":
+            return ()
+        if reply.digest is None or (count := history.replies.count(reply.digest) + 1) < self.repeats:
+            return ()
+        return [Signal(self.signal, f"The same reply was given {count} times.")]
+
+    def _repeated_calls(self, turn: Turn, history: History) -> Sequence[Signal]:
+        calls = watched(turn.calls)
+        identities = [past.identity for past in history.calls]
+        signals = {}
+        everything = None
+        for call in calls:
+            recent = identities[-KEPT_CALLS:]
+            identities.append(call.identity)
+            if call.identity is None or recent.count(call.identity) + 1 < self.repeats:
+                continue
+            everything = everything or [*history.calls, *as_past(history.calls, calls)]
+            window = everything[: len(identities)][-KEPT_CALLS - 1 :]
+            if (count := _repeats_without_progress(window)) >= self.repeats:
+                signals[call.name] = Signal(self.signal, _describe(window, count), call.name)
+        return list(signals.values())
+
+
+def _repeats_without_progress(window: Sequence[PastCall]) -> int:
+    """A build that passes after each of three different edits is not a loop."""
+    latest = window[-1]
+    identities = [past.identity for past in window]
+    count = 0
+    for past in reversed(window):
+        if past.identity == latest.identity:
+            count += 1
+        elif latest.failure is None and past.failure is None and verb_of(past.name) is not None:
+            if past.identity is None or identities.count(past.identity) == 1:
+                break
+    return count
+
+
+def _describe(window: Sequence[PastCall], count: int) -> str:
+    identities = [past.identity for past in window]
+    for period in range(1, LONGEST_CYCLE + 1):
+        if identities[-period:] == identities[-2 * period : -period] and None not in identities[-period:]:
+            if period == 1:
+                break
+            cycle = ", ".join(past.name for past in window[-period:])
+            return f"The calls {cycle} are repeating in a cycle, with the same results."
+    return f"The tool {window[-1].name} was called {count} times with the same arguments and the same result."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RetryLoop:
+    """One tool fails in the same way again and again, whatever its arguments."""
+
+    signal: ClassVar[str] = "retry_loop"
+
+    failures: int = 3
+    """The failure, with no success between, that counts as a retry loop."""
+
+    def __post_init__(self) -> None:
+        check_count("failures", self.failures, 2, KEPT_CALLS)
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        for call in turn.calls:
+            if call.error is not None:
+                break
+        else:
+            return ()
+        calls = watched(turn.calls)
+        seen = list(history.calls)
+        signals = {}
+        for call, past in zip(calls, as_past(history.calls, calls), strict=True):
+            seen.append(past)
+            if call.error is not None and (count := _like_failures(seen[-KEPT_CALLS - 1 :])) >= self.failures:
+                reason = f"The tool {call.name} has failed in the same way {count} times."
+                signals[call.job] = failed_call(self.signal, call, reason)
+        return list(signals.values())
+
+
+def _like_failures(window: Sequence[PastCall]) -> int:
+    """Calls made together count once: none of them could learn from another's failure."""
+    name, key, _, failure, _ = window[-1]
+    batches = set()
+    for past in reversed(window):
+        if past.name == name and past.key == key:
+            if past.failure is None:
+                break
+            if past.failure == failure:
+                batches.add(past.batch)
+    return len(batches)

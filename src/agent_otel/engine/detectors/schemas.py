@@ -1,0 +1,105 @@
+"""Detects results and replies that break a declared schema or a shape that had been steady."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from agent_otel.engine import failures
+from agent_otel.engine.checks import check_count
+from agent_otel.engine.detectors.errors import failed_call
+from agent_otel.engine.events import Signal
+from agent_otel.engine.history import History
+from agent_otel.engine.turns import Reply, Shape, Turn
+
+MAX_SHAPES = 256
+LAPSES_ACCEPTED_AFTER = 3
+
+
+class _UsualShape:
+    """The kinds of value seen so far, and the keys that every object has had."""
+
+    __slots__ = ("broken_for", "keys", "kinds", "lapses", "seen")
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
+        self.seen = self.lapses = self.broken_for = 0
+        self.kinds: set[str] = set()
+        self.keys: frozenset[str] | None = None
+
+    def is_broken_by(self, shape: Shape, steady_after: int) -> bool:
+        keys_kept = shape.kind != "object" or self.keys is None or self.keys <= shape.keys
+        if shape.kind in self.kinds and keys_kept:
+            self.seen += 1
+            self.broken_for = 0
+            return False
+        # Free text can be anything, so only structured values are held to their shape.
+        steady = self.seen >= steady_after and "text" not in self.kinds and self.kinds & {"object", "array"}
+        if not steady:
+            self._accept(shape)
+            return False
+        self.lapses += self.broken_for == 0
+        self.broken_for += 1
+        if self.broken_for >= steady_after:  # a lasting change is the new shape
+            self._forget()
+            self._accept(shape)
+        elif self.lapses >= LAPSES_ACCEPTED_AFTER:  # one that comes and goes is a rare but normal case
+            self.lapses = 0
+            self._accept(shape)
+        return True
+
+    def _accept(self, shape: Shape) -> None:
+        self.seen += 1
+        self.kinds.add(shape.kind)
+        if shape.kind == "object":
+            self.keys = shape.keys if self.keys is None else self.keys & shape.keys
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SchemaMismatch:
+    """A result or a reply has the wrong shape, or the reply is empty or cut off."""
+
+    signal: ClassVar[str] = failures.SCHEMA_MISMATCH
+
+    steady_after: int = 20
+    """A shape is steady once it has been seen this many times."""
+
+    def __post_init__(self) -> None:
+        check_count("steady_after", self.steady_after, 2)
+
+    def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        shapes = history.agent_notes.get(self)
+        if shapes is None:
+            shapes = history.agent_notes[self] = {}
+        signals = []
+        for call in turn.calls:
+            if call.fault == self.signal:
+                signals.append(
+                    failed_call(self.signal, call, f"The result of {call.name} breaks its schema.")
+                )
+            elif call.shape is not None and self._is_unusual(shapes, (call.name, call.key), call.shape):
+                reason = f"The result of {call.name} does not have its usual shape."
+                signals.append(failed_call(self.signal, call, reason))
+        if turn.reply is not None and (problem := self._problem(shapes, turn.reply, turn)):
+            signals.append(Signal(self.signal, problem))
+        return signals
+
+    def _problem(self, shapes: dict[object, _UsualShape], reply: Reply, turn: Turn) -> str | None:
+        if reply.truncated:
+            return "The reply was cut off at the token limit."
+        if reply.breaks_schema:
+            return "The reply breaks its schema."
+        if reply.length == len(reply.text) and not reply.text.strip():
+            return None if turn.calls or turn.handoff_to else "The reply was empty."
+        if reply.shape.kind != "unknown" and self._is_unusual(shapes, None, reply.shape):
+            return "The reply does not have its usual shape."
+        return None
+
+    def _is_unusual(self, shapes: dict[object, _UsualShape], source: object, shape: Shape) -> bool:
+        usual = shapes.get(source)
+        if usual is None:
+            if len(shapes) >= MAX_SHAPES:
+                return False
+            usual = shapes[source] = _UsualShape()
+        return usual.is_broken_by(shape, self.steady_after)

@@ -1,0 +1,315 @@
+"""Opens and closes the episodes of one sequence of turns, and weighs the evidence of recovery."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from agent_otel.engine.checks import check_callable, check_count, check_number
+from agent_otel.engine.events import Episode, EpisodeEvent, Outcome, Signal
+from agent_otel.engine.failures import UNKNOWN_TOOL
+from agent_otel.engine.history import History, key_digest
+from agent_otel.engine.turns import ToolCall, Turn
+
+EXPLICIT, RETRY, QUIET, SAME_TURN, REPORTED = "explicit", "retry", "quiet", "same_turn", "reported"
+TURN_ERROR = "turn_error"
+MAX_JOBS = 16
+
+Job: TypeAlias = tuple[str, int | None]
+"""A tool and the digest of its key."""
+NO_JOBS: frozenset[Job] = frozenset()
+
+_EVIDENCE_IN_WORDS = {
+    EXPLICIT: "the application said so",
+    RETRY: "what had failed now works",
+    QUIET: "the signals stopped",
+    SAME_TURN: "each failed call was retried successfully within the turn",
+    REPORTED: "the turn was flagged as recovered",
+}
+_CLOSING_IN_WORDS = {
+    "ended": "The conversation ended",
+    "idle": "The conversation went idle",
+    "evicted": "The conversation was evicted",
+    "shutdown": "The process shut down",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EpisodeSettings:
+    """When episodes recover, relapse and end."""
+
+    quiet_turns: int = 2
+    """This many turns in a row without signals are evidence of recovery."""
+    relapse_turns: int = 10
+    """An onset within this many turns of a recovery is a relapse."""
+    stuck_turns: int = 7
+    """An episode that stays open this long gives a `stuck` event."""
+    recovery_signs: Sequence[Callable[[Turn, History], object]] = ()
+    """Further evidence: each is asked about turns without signals while an episode is open."""
+    idle_seconds: float = 1800
+    """A conversation with no turn in flight ends after this long."""
+    max_conversations: int = 100_000
+    """Beyond this many, the least recently active conversation is evicted."""
+
+    def __post_init__(self) -> None:
+        check_count("quiet_turns", self.quiet_turns, 1)
+        check_count("relapse_turns", self.relapse_turns, 0)
+        check_count("stuck_turns", self.stuck_turns, 1)
+        check_number("idle_seconds", self.idle_seconds, 0.001)
+        check_count("max_conversations", self.max_conversations, 1)
+        if not isinstance(self.recovery_signs, (list, tuple)):
+            raise TypeError("recovery_signs must be a list of callables")
+        for sign in self.recovery_signs:
+            check_callable("each of recovery_signs", sign)
+        object.__setattr__(self, "recovery_signs", tuple(self.recovery_signs))
+
+
+@dataclass(slots=True)
+class OpenEpisode:
+    agent: str
+    onset: int
+    signals: tuple[str, ...]
+    tools: tuple[str, ...]
+    relapse: bool
+    opened_at: float | None
+    needs_mark: bool = False
+    """The user opened it, so only the user closes it."""
+    distrusts_quiet: bool = False
+    reason: str = ""
+    turns: int = 0
+    seconds: float | None = None
+    attempts: int = 0
+    quiet_turns: int = 0
+    failed: frozenset[Job] = NO_JOBS
+    """Everything that has failed in the episode."""
+    awaited: frozenset[Job] = NO_JOBS
+    """What failed in the latest unstable turn and has not worked since."""
+    raised_in: str | None = None
+    """The agent whose turn raised, if the latest unstable one did."""
+    awaits_any_tool: bool = False
+    told_stuck: bool = False
+
+
+class Episodes:
+    """The episode state of one sequence."""
+
+    __slots__ = ("conversation", "excused", "last_recovery", "open", "sequence")
+
+    def __init__(self, conversation: str | None, sequence: str) -> None:
+        self.conversation = conversation
+        self.sequence = sequence
+        self.open: OpenEpisode | None = None
+        self.last_recovery: int | None = None
+        self.excused = NO_JOBS
+        """Failures that silence has closed since the last episode that was no relapse."""
+
+    def advance(
+        self, turn: Turn, index: int, signals: Sequence[Signal], sign: str | None, settings: EpisodeSettings
+    ) -> tuple[str | None, list[EpisodeEvent]]:
+        """Takes the next turn. Returns the evidence, if the turn recovers, and the events."""
+        events: list[EpisodeEvent] = []
+        episode = self.open
+        if episode is not None:
+            self._extend(episode, turn, index)
+            evidence = self._evidence(episode, turn, signals, sign, settings)
+        elif signals:
+            episode = self.open = self._opened(turn, index, signals, settings)
+            events += self._onset_events(episode, _reason(signals))
+            evidence = SAME_TURN if _recovers_within(turn, signals) else None
+        else:
+            return None, events
+        if signals:
+            _note_failures(episode, turn, signals)
+        if evidence is not None:
+            events.append(self._recover(episode, turn, index, evidence))
+        elif episode.turns >= settings.stuck_turns and not episode.told_stuck:
+            episode.told_stuck = True
+            reason = f"No recovery after {_turns(episode.turns)}. {episode.reason}"
+            events.append(EpisodeEvent("stuck", reason, self.record(episode)))
+        return evidence, events
+
+    def abandon(self, closed_by: str) -> EpisodeEvent | None:
+        """Closes the open episode without a recovery."""
+        episode, self.open = self.open, None
+        if episode is None:
+            return None
+        reason = f"{_CLOSING_IN_WORDS[closed_by]} before recovery. {episode.reason}"
+        if closed_by in ("ended", "idle"):
+            return EpisodeEvent("unrecovered", reason, self.record(episode, "unrecovered", None, closed_by))
+        return EpisodeEvent("unknown", reason, self.record(episode, "unknown", None, closed_by))
+
+    def record(
+        self,
+        episode: OpenEpisode,
+        outcome: Outcome = "open",
+        evidence: str | None = None,
+        closed_by: str | None = None,
+    ) -> Episode:
+        return Episode(
+            self.conversation, self.sequence, episode.agent, episode.onset, episode.signals, episode.tools,
+            episode.relapse, outcome, episode.turns, episode.attempts, episode.seconds, evidence, closed_by,
+        )  # fmt: skip
+
+    def _opened(
+        self, turn: Turn, index: int, signals: Sequence[Signal], settings: EpisodeSettings
+    ) -> OpenEpisode:
+        relapse = self.last_recovery is not None and index - self.last_recovery <= settings.relapse_turns
+        episode = OpenEpisode(
+            agent=turn.agent,
+            onset=index,
+            signals=tuple(dict.fromkeys(signal.name for signal in signals)),
+            tools=tuple(dict.fromkeys(signal.tool for signal in signals if signal.tool))[:MAX_JOBS],
+            relapse=relapse,
+            opened_at=turn.ended,
+            needs_mark=any(not mark.auto_recover for mark in turn.marks),
+            distrusts_quiet=relapse and not self.excused.isdisjoint(_failed_jobs(signals)),
+            seconds=None if turn.ended is None else 0.0,
+        )
+        episode.attempts = _attempts(NO_JOBS, turn.calls)
+        if not relapse:
+            self.excused = NO_JOBS
+        return episode
+
+    def _onset_events(self, episode: OpenEpisode, reason: str) -> list[EpisodeEvent]:
+        record = self.record(episode)
+        events = [EpisodeEvent("onset", reason, record)]
+        if episode.relapse and self.last_recovery is not None:
+            gap = _turns(episode.onset - self.last_recovery)
+            events.append(EpisodeEvent("relapse", f"Unstable again {gap} after recovering. {reason}", record))
+        return events
+
+    def _extend(self, episode: OpenEpisode, turn: Turn, index: int) -> None:
+        episode.turns = max(episode.turns, index - episode.onset)
+        if turn.ended is not None and episode.opened_at is not None:
+            episode.seconds = max(0.0, turn.ended - episode.opened_at)
+        episode.attempts += _attempts(episode.failed, turn.calls) or episode.raised_in == turn.agent
+
+    def _evidence(
+        self,
+        episode: OpenEpisode,
+        turn: Turn,
+        signals: Sequence[Signal],
+        sign: str | None,
+        settings: EpisodeSettings,
+    ) -> str | None:
+        if turn.flags is not None:
+            return (turn.flags.evidence or REPORTED) if turn.flags.recovered else None
+        if turn.marked_recovered:
+            return EXPLICIT
+        if episode.needs_mark:
+            return None
+        if signals:
+            return SAME_TURN if _recovers_within(turn, signals) else None
+        if _retried(episode, turn):
+            return RETRY
+        if turn.interrupted:
+            return None
+        episode.quiet_turns += 1
+        if episode.quiet_turns >= settings.quiet_turns and not episode.distrusts_quiet:
+            return QUIET
+        return sign
+
+    def _recover(self, episode: OpenEpisode, turn: Turn, index: int, evidence: str) -> EpisodeEvent:
+        self.open, self.last_recovery = None, index
+        if evidence == QUIET:
+            self.excused = _bounded(episode.awaited | self.excused)
+        else:
+            self.excused -= episode.failed
+        if evidence == SAME_TURN and episode.turns == 0:
+            episode.seconds = _seconds_to_retry(turn.calls)
+        words = _EVIDENCE_IN_WORDS.get(evidence, f"the sign {evidence} held")
+        reason = f"Recovered after {_turns(episode.turns)}: {words}."
+        return EpisodeEvent("recovery", reason, self.record(episode, "recovered", evidence))
+
+
+def _note_failures(episode: OpenEpisode, turn: Turn, signals: Sequence[Signal]) -> None:
+    jobs = _failed_jobs(signals)
+    unresolved = jobs
+    if len(turn.calls) > 1:
+        unresolved = (jobs - _retried_within(turn.calls)) or jobs
+    # With silence ruled out, forgetting what failed would leave no way to recover.
+    if unresolved or not episode.distrusts_quiet:
+        episode.awaited = _bounded(unresolved)
+        episode.awaits_any_tool = episode.distrusts_quiet and any(s.name == UNKNOWN_TOOL for s in signals)
+    episode.failed = _bounded(episode.failed | jobs)
+    episode.raised_in = turn.agent if any(signal.name == TURN_ERROR for signal in signals) else None
+    episode.quiet_turns = 0
+    episode.reason = _reason(signals)
+
+
+def _retried(episode: OpenEpisode, turn: Turn) -> bool:
+    if episode.raised_in == turn.agent and turn.error is None and not turn.interrupted:
+        return True
+    if not episode.awaited:
+        return False
+    worked = {_job(call) for call in turn.calls if call.succeeded}
+    episode.awaited -= worked
+    # A tool that does not exist can never succeed, so any that does stands in for it.
+    return not episode.awaited or (episode.awaits_any_tool and bool(worked))
+
+
+def _recovers_within(turn: Turn, signals: Sequence[Signal]) -> bool:
+    if turn.flags is not None:
+        return turn.flags.recovered and turn.flags.evidence == SAME_TURN
+    if len(turn.calls) < 2 or turn.error is not None:
+        return False
+    jobs = _failed_jobs(signals)
+    only_failed_calls = all(signal.failed_job is not None for signal in signals)
+    return only_failed_calls and jobs <= _retried_within(turn.calls)
+
+
+def _retried_within(calls: Sequence[ToolCall]) -> set[Job]:
+    """The jobs with a successful call that began after their last failure ended."""
+    last_failure: dict[Job, float] = {}
+    for call in calls:
+        if call.error is not None or call.fault is not None:
+            ended = float("inf") if call.ended is None else call.ended
+            last_failure[_job(call)] = max(ended, last_failure.get(_job(call), ended))
+    return {
+        _job(call)
+        for call in calls
+        if call.succeeded
+        and call.fault is None
+        and call.started is not None
+        and call.started >= last_failure.get(_job(call), float("inf"))
+    }
+
+
+def _attempts(failed_before: frozenset[Job], calls: Sequence[ToolCall]) -> int:
+    failed_at: dict[Job, float] = {}
+    attempts = 0
+    for call in calls:
+        job = _job(call)
+        after_failure = job in failed_at and call.started is not None and call.started >= failed_at[job]
+        attempts += job in failed_before or after_failure
+        if call.error is not None and call.ended is not None:
+            failed_at.setdefault(job, call.ended)
+    return attempts
+
+
+def _seconds_to_retry(calls: Sequence[ToolCall]) -> float | None:
+    failures = [call.ended for call in calls if call.error is not None and call.ended is not None]
+    if not failures:
+        return None
+    failed = {_job(call) for call in calls if call.error is not None}
+    ends = [call.ended for call in calls if call.ended is not None and _job(call) in failed]
+    return min((end for end in ends if end > max(failures)), default=max(ends)) - min(failures)
+
+
+def _job(call: ToolCall) -> Job:
+    return call.name, key_digest(call.key)
+
+
+def _failed_jobs(signals: Sequence[Signal]) -> frozenset[Job]:
+    return frozenset([(job[0], key_digest(job[1])) for signal in signals if (job := signal.failed_job)])
+
+
+def _bounded(jobs: frozenset[Job]) -> frozenset[Job]:
+    return jobs if len(jobs) <= MAX_JOBS else frozenset(sorted(jobs, key=repr)[:MAX_JOBS])
+
+
+def _reason(signals: Sequence[Signal]) -> str:
+    return " ".join(list(dict.fromkeys(signal.reason for signal in signals))[:2])
+
+
+def _turns(count: int) -> str:
+    return "1 turn" if count == 1 else f"{count} turns"

@@ -1,0 +1,90 @@
+"""What the engine says: signals, episodes, events and the verdict on a turn."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from agent_otel.engine.turns import Place
+
+Outcome: TypeAlias = Literal["open", "recovered", "unrecovered", "unknown"]
+EventKind: TypeAlias = Literal["onset", "relapse", "stuck", "recovery", "unrecovered", "unknown"]
+
+
+class Signal(NamedTuple):
+    """One reason to call a turn unstable."""
+
+    name: str
+    reason: str
+    """One line, fit for a person or a prompt. It goes to hooks and is never exported."""
+    tool: str | None = None
+    failed_job: tuple[str, str | None] | None = None
+    """The `ToolCall.job` whose later success counts as a retry."""
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """From an unstable turn to recovery, or to the end of the conversation."""
+
+    conversation: str | None
+    sequence: str
+    agent: str
+    onset: int
+    """The index of the turn that opened it."""
+    signals: tuple[str, ...]
+    """Those of the onset, most telling first."""
+    tools: tuple[str, ...]
+    """The tools that those signals named."""
+    relapse: bool
+    outcome: Outcome
+    turns: int
+    """From the onset to the latest turn seen."""
+    attempts: int
+    """How often what had failed was tried again."""
+    seconds: float | None
+    evidence: str | None = None
+    """What showed the recovery."""
+    closed_by: str | None = None
+    """For an episode that closed without recovery: `ended`, `idle`, `evicted` or `shutdown`."""
+
+    @property
+    def rtd(self) -> int | None:
+        """Recovery Turn Distance; None unless the episode recovered."""
+        return self.turns if self.outcome == "recovered" else None
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeEvent:
+    """Something happened to an episode. A relapse gives an `onset` and then a `relapse`."""
+
+    kind: EventKind
+    reason: str
+    """One line, fit for a person or a prompt."""
+    episode: Episode
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationState:
+    """A live conversation, as of its latest finished turn."""
+
+    conversation: str | None
+    turns: int
+    signals: tuple[str, ...]
+    """Those of the latest turn."""
+    episode: Episode | None
+    """The open episode, if there is one."""
+    reason: str | None
+    """Why the open episode's latest unstable turn was unstable."""
+    nested_episodes: tuple[Episode, ...]
+    """The open episodes of agents called inside this conversation's turns."""
+
+
+class Verdict(NamedTuple):
+    """The engine's answer to one turn."""
+
+    place: Place
+    turn_index: int
+    instability: bool
+    recovered: bool
+    signals: tuple[str, ...]
+    rtd: int | None = None
+    evidence: str | None = None
+    events: tuple[EpisodeEvent, ...] = ()

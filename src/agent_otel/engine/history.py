@@ -1,0 +1,61 @@
+"""What detectors may know of earlier turns. None of it is content."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from agent_otel.engine.content import digest
+from agent_otel.engine.turns import ToolCall
+
+KEPT_CALLS = 20
+KEPT_REPLIES = 10
+
+
+class PastCall(NamedTuple):
+    name: str
+    key: int | None
+    """Digest of the call's key."""
+    identity: int | None
+    failure: int | None
+    """None if the call succeeded."""
+    batch: int
+    """Calls that were made together share a number."""
+
+
+class History(NamedTuple):
+    """The second argument of a detector or a recovery sign."""
+
+    turns: int
+    """How many turns of this sequence came before."""
+    calls: tuple[PastCall, ...]
+    """Its last 20 calls, oldest first, without those of polling tools."""
+    replies: tuple[int, ...]
+    """Digests of its replies since it last made a new call that worked."""
+    notes: dict[Any, Any]
+    """For a detector's own use, under a key of its own. Lives as long as the sequence."""
+    conversation_notes: dict[Any, Any]
+    """Likewise, shared with the conversation's nested agents."""
+    agent_notes: dict[Any, Any]
+    """Likewise, shared by all of the agent's conversations."""
+
+
+def key_digest(key: str | None) -> int | None:
+    return None if key is None else digest(key)
+
+
+def watched(calls: Iterable[ToolCall]) -> list[ToolCall]:
+    """The calls that can be part of a loop."""
+    return [call for call in calls if not (call.polling or call.interrupted)]
+
+
+def as_past(earlier: tuple[PastCall, ...], calls: Iterable[ToolCall]) -> list[PastCall]:
+    """One turn's watched calls, numbered on from the earlier ones."""
+    batch = earlier[-1].batch + 1 if earlier else 0
+    batch_ended = None
+    past = []
+    for call in calls:
+        if batch_ended is not None and call.started is not None and call.started >= batch_ended:
+            batch += 1
+        if call.ended is not None and (batch_ended is None or call.ended > batch_ended):
+            batch_ended = call.ended
+        past.append(PastCall(call.name, key_digest(call.key), call.identity, call.failure, batch))
+    return past

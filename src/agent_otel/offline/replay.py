@@ -1,0 +1,52 @@
+"""Feeds a source's turns through the engine."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from agent_otel.engine.core import NO_ADVICE, Engine
+from agent_otel.engine.detectors.plan import Detector
+from agent_otel.engine.episodes import EpisodeSettings
+from agent_otel.engine.events import EpisodeEvent, Verdict
+from agent_otel.engine.turns import Place, Turn
+from agent_otel.offline.sources import End, Source, Step, read
+
+
+class Replay:
+    """A log has no idle time and no eviction: a conversation lasts until its end or the log's."""
+
+    def __init__(self, detectors: Iterable[Detector] | None, settings: EpisodeSettings | None) -> None:
+        self.faults: Counter[str] = Counter()
+        if isinstance(settings, EpisodeSettings | None):
+            settings = replace(settings or EpisodeSettings(), max_conversations=sys.maxsize)
+        self._engine = Engine(detectors, settings, fault=lambda reason: self.faults.update([reason]))
+
+    def run(self, items: Iterable[Step | End]) -> Iterator[tuple[Step, Verdict] | EpisodeEvent]:
+        """Yields each turn with its verdict, and an event for each episode that its conversation ends."""
+        engine = self._engine
+        for item in items:
+            if isinstance(item, End):
+                engine.conversations.end(item.key, "ended")
+            else:
+                yield item, self._observe(item)
+            if engine.closings:
+                yield from engine.closings
+                engine.closings.clear()
+        engine.conversations.end_all("ended")
+        yield from engine.closings
+
+    def _observe(self, step: Step) -> Verdict:
+        engine, (turn, key, lane) = self._engine, step
+        conversation = engine.conversations.touch(key, turn.conversation, now=0)
+        advice = NO_ADVICE
+        if engine.runs_user_code:
+            advice = engine.consult(turn, engine.history(turn, conversation, lane), conversation, lane)
+        return engine.observe(turn, conversation, lane, advice)
+
+
+def placed_turns(source: Source) -> Iterator[tuple[Turn, Place]]:
+    """Each turn of a source, with where it fell in its conversation."""
+    for item in Replay((), None).run(read(source)):
+        if not isinstance(item, EpisodeEvent):
+            yield item[0].turn, item[1].place
