@@ -1,1 +1,7 @@
-"""The Agent Stability Index: dimensions, baselines, windows and alerts."""
+"""The Agent Stability Index (Rath, arXiv:2601.04170), calibrated on a baseline.
+
+Turns become content-free `steps`. Each of the `features` reads rows from them, and has one of the
+`norms` that says how far a window lies from the baseline. A `profile` holds one agent's norms, a
+`stream` its windows and `alarms`, and the `index` every stream. `dimensions`, `settings` and
+`results` do not import numpy.
+"""

@@ -1,0 +1,134 @@
+"""What the index reports. None of it holds a word of a reply or an argument."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, TypeAlias
+
+AlertKind: TypeAlias = Literal["composite", "dimension", "warning"]
+ALERT_KINDS: tuple[AlertKind, ...] = ("composite", "dimension", "warning")
+PROVISIONAL = "provisional"
+"""The label of a baseline that was learned from an agent's first turns."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Record:
+    span_name: ClassVar[str]
+
+    agent: str | None
+    """None if the record is about a workflow."""
+    workflow: str | None
+    """None if the record is about an agent."""
+    baseline: str
+    """The baseline's version label, or `provisional`."""
+    turn: int
+    """How many turns the agent or workflow had taken."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON."""
+        return {spec.name: _plain(getattr(self, spec.name)) for spec in fields(self)}
+
+    def attributes(self) -> dict[str, Any]:
+        """The record as flat span attributes."""
+        flat = {}
+        for name, value in self.to_dict().items():
+            key = _CONVENTIONAL.get(name, f"agent_otel.stability.{name}")
+            if isinstance(value, dict):
+                flat.update({f"{key}.{part}": item for part, item in value.items()})
+            elif value is not None:
+                flat[key] = value
+        return flat
+
+
+_CONVENTIONAL = {
+    "agent": "gen_ai.agent.name",
+    "workflow": "gen_ai.workflow.name",
+    # The conversation is only where a window happened to end; its id may be one that we invented.
+    "conversation": "agent_otel.stability.last_conversation",
+}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Window(_Record):
+    """The scores of one window of turns. 1 is as the baseline, and 0 is far from it."""
+
+    span_name: ClassVar[str] = "stability_window"
+
+    asi: float
+    categories: Mapping[str, float]
+    dimensions: Mapping[str, float]
+    moved: Mapping[str, str] = field(default_factory=dict)
+    """How each dimension that scored low has changed, worst first."""
+    by_age: Mapping[str, float] = field(default_factory=dict)
+    """The ASI of the latest `fresh` and `aged` turns. Only some windows carry it."""
+    conversation: str | None = None
+    """The conversation of the window's last turn."""
+    follows_alert: bool = False
+    """One of the first windows after an alert, which show whether a corrective action worked."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class _Notice(_Record):
+    kind: AlertKind
+    dimension: str | None
+    """Set if `kind` is `dimension`."""
+    score: float | None
+    """The latest ASI, or the dimension's score. None only if that is no longer measured."""
+    threshold: float
+    reason: str
+    """One line for a person."""
+    trajectory: tuple[float, ...]
+    """The ASI of the latest windows, oldest first, ending with this one."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Alert(_Notice):
+    """A score has stayed below its threshold. It is raised once, until it has been `Cleared`."""
+
+    span_name: ClassVar[str] = "stability_alert"
+
+    moved: Mapping[str, str] = field(default_factory=dict)
+    """How each dimension that scored low has changed, worst first."""
+    by_age: Mapping[str, float] = field(default_factory=dict)
+    """The ASI of the latest `fresh` and `aged` turns. A low `aged` alone points at long conversations."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Cleared(_Notice):
+    """The score behind an earlier `Alert` has come back and stayed back."""
+
+    span_name: ClassVar[str] = "stability_cleared"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Learned(_Record):
+    """A provisional baseline was learned, or extended to later positions than it had seen."""
+
+    span_name: ClassVar[str] = "stability_learned"
+
+    reason: str
+    warnings: tuple[str, ...] = ()
+
+
+Record: TypeAlias = Window | Alert | Cleared | Learned
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Reading:
+    """The present state of one agent or workflow, over its latest turns."""
+
+    agent: str | None
+    workflow: str | None
+    baseline: str
+    progress: float
+    asi: float | None = None
+    categories: Mapping[str, float] = field(default_factory=dict)
+    dimensions: Mapping[str, float] = field(default_factory=dict)
+    coverage: Mapping[str, int] = field(default_factory=dict)
+    drifting: Mapping[str, bool] = field(default_factory=dict)
+    by_age: Mapping[str, float] = field(default_factory=dict)
