@@ -22,7 +22,9 @@ class Cells:
         self._by_position: dict[str, list[int]] = {}
         first = 0
         for context, positions in starts.items():
-            self._by_position[context] = [first + bisect_right(positions, at) - 1 for at in range(BANDS[-1] + 1)]
+            self._by_position[context] = [
+                first + bisect_right(positions, at) - 1 for at in range(BANDS[-1] + 1)
+            ]
             first += len(positions)
 
     def __len__(self) -> int:

@@ -43,6 +43,8 @@ class StabilitySettings:
     """Consecutive windows below `warning_threshold` that raise an early warning."""
     aged_from: int = 10
     """The position in its conversation from which a turn counts as aged rather than fresh."""
+    quiet_seconds: float = 1_800
+    """How long after an agent's last turn its gauges stop."""
     embedder: Embedder | None = None
     """A sentence model. Replies are then compared by meaning as well as by wording."""
 
@@ -53,6 +55,7 @@ class StabilitySettings:
                 raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
         for name in ("composite_threshold", "warning_threshold", "dimension_threshold"):
             _check_number(name, getattr(self, name), 1)
+        _check_number("quiet_seconds", self.quiet_seconds, math.inf)
         weights = {**WEIGHTS, **_checked("weights", self.weights, WEIGHTS, math.inf)}
         if not any(weights.values()):
             raise ValueError("weights must give some category more than 0")

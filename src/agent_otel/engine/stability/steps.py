@@ -22,7 +22,7 @@ MAX_CALLS = 16
 MAX_NUMBERS = 4
 MAX_SEQUENCES = 20_000
 SUPERMAJORITY = 2 / 3
-START = "start"
+START = "the start"
 
 
 @dataclass(slots=True)
@@ -65,11 +65,10 @@ class Step:
         return data
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Step":
+    def from_dict(cls, data: dict[str, Any], *, keep_meaning: bool) -> "Step":
         step = cls(**data)
-        step.words, step.meaning = (
-            bytes.fromhex(data[name]) if name in data else None for name in ("words", "meaning")
-        )
+        step.words = bytes.fromhex(data["words"]) if "words" in data else None
+        step.meaning = bytes.fromhex(data["meaning"]) if keep_meaning and "meaning" in data else None
         step.arguments = [(tool, bytes.fromhex(bits)) for tool, bits in data.get("arguments", ())]
         return step
 
@@ -80,14 +79,18 @@ _STORED = [(spec.name, spec.default) for spec in fields(Step) if not spec.name.s
 class _Trail(NamedTuple):
     """What the next turn of a sequence is read against."""
 
+    next_position: int = 0
     kind: str = START
     tool: str = START
     arguments: int | None = None
     handoff_to: str | None = None
 
 
-_NO_TRAIL = _Trail()
-_KINDS = ("answer", "one call", "several calls")
+_NO_TRAIL, _LOST_TRAIL = _Trail(), _Trail(tool="")
+_MOVES = {
+    before: [f"{kind} after {before}" for kind in ("an answer", "one call", "several calls")]
+    for before in (START, "an answer", "calls")
+}
 
 
 class StepReader:
@@ -100,27 +103,35 @@ class StepReader:
         if (turn.interrupted or turn.flags is not None) and not (calls or reply or turn.error):
             return None
         trail = self._trails.pop(place.sequence, _NO_TRAIL)
-        kind = _KINDS[min(len(calls), 2)]
+        kind = min(len(calls), 2)
         step = _bare_step(turn, place)
-        # A forgotten trail must not pass for the start of a conversation.
-        step.move = f"{kind} after {trail.kind}" if trail is not _NO_TRAIL or not place.position else ""
+        if trail.next_position == place.position:
+            step.move = _MOVES[trail.kind][kind]
+        else:  # the turn before was dropped or forgotten, which must not pass for a change
+            step.move, trail = "", _LOST_TRAIL
         tool, arguments = trail.tool, trail.arguments
         if calls:
-            step.previous_tool = tool if step.move else ""
+            step.previous_tool = tool
             tool, arguments = calls[-1].name, _read_calls(turn, step, trail)
-            kind = "calls"
         if reply is not None:
             step.length, step.unsealed_reply = reply.length, reply.text[:MAX_REPLY_TEXT]
         if turn.error is not None:
             step.raised = digest(turn.error)
-        if turn.handoff_to or turn.caller or trail.handoff_to or place.previous_agent not in (None, turn.agent):
+        if (
+            turn.handoff_to
+            or turn.caller
+            or trail.handoff_to
+            or place.previous_agent not in (None, turn.agent)
+        ):
             _read_handoff(turn, place, step, trail)
         if turn.votes and (total := sum(turn.votes)) > 1:
             step.split = max(turn.votes) < SUPERMAJORITY * total - 1e-9
         step.overridden = turn.overridden
         if turn.violations is not None:
             step.violated = bool(turn.violations)
-        self._trails[place.sequence] = _Trail(kind, tool, arguments, turn.handoff_to)
+        self._trails[place.sequence] = _Trail(
+            place.position + 1, "calls" if calls else "an answer", tool, arguments, turn.handoff_to
+        )
         if len(self._trails) > MAX_SEQUENCES:
             self._trails.popitem(last=False)
         return step
@@ -144,7 +155,7 @@ def _bare_step(turn: Turn, place: Place) -> Step:
 
 def _read_calls(turn: Turn, step: Step, trail: _Trail) -> int | None:
     """Returns a digest of the last arguments that were seen."""
-    tools, texts, numbers = [], [], []
+    tools, texts, numbers = [], [], list[tuple[str, float]]()
     failures: list[tuple[int, bool] | None] = []
     calls = turn.calls
     # An even sample of a long tool loop, so that its end counts as much as its start.

@@ -1,0 +1,94 @@
+"""Turns a run of low scores into one alert, and a run of good ones into its clearing."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from agent_otel.engine.stability.dimensions import DIMENSIONS
+from agent_otel.engine.stability.results import ALERT_KINDS, AlertKind
+from agent_otel.engine.stability.settings import StabilitySettings
+
+CLEARING_MARGIN = 0.2
+"""To clear, a score must win back this share of the way from its threshold to 1."""
+MAX_ABSENT_WINDOWS = 10
+
+
+@dataclass(slots=True)
+class Alarm:
+    raised: bool = False
+    streak: int = 0
+    """Consecutive windows that speak for the opposite of `raised`."""
+    absent: int = 0
+
+
+class Change(NamedTuple):
+    raised: bool
+    kind: AlertKind
+    dimension: str | None
+    score: float | None
+    threshold: float
+    windows: int
+
+
+class Alarms:
+    def __init__(self, settings: StabilitySettings) -> None:
+        self._settings = settings
+        self.states: dict[str, Alarm] = {}
+        """By `warning`, `composite` or a dimension's name. An alarm at rest has no entry."""
+
+    def drifting(self) -> dict[str, bool]:
+        raised = {_kind(name) for name, alarm in self.states.items() if alarm.raised}
+        return {kind: kind in raised for kind in ALERT_KINDS}
+
+    def advance(self, asi: float, dimensions: Mapping[str, float]) -> Iterator[Change]:
+        settings = self._settings
+        yield from self._advance("warning", asi, settings.warning_threshold, settings.warning_windows)
+        yield from self._advance("composite", asi, settings.composite_threshold, settings.alarm_windows)
+        for name in DIMENSIONS:
+            threshold = settings.dimension_thresholds.get(name, settings.dimension_threshold)
+            score = dimensions.get(name)
+            if name in self.states or (score is not None and score < threshold):
+                yield from self._advance(name, score, threshold, settings.alarm_windows)
+
+    def _advance(self, name: str, score: float | None, threshold: float, windows: int) -> Iterator[Change]:
+        alarm = self.states.setdefault(name, Alarm())
+        if score is None:
+            # A window without the dimension says nothing either way, but an alarm must be able to end.
+            alarm.absent += 1
+            if alarm.absent < MAX_ABSENT_WINDOWS:
+                return
+            alarm.streak, windows, flips = 0, MAX_ABSENT_WINDOWS, alarm.raised
+        else:
+            if alarm.raised:
+                windows, against = self._settings.alarm_windows, score >= _clearing_level(threshold)
+            else:
+                against = score < threshold
+            alarm.absent, alarm.streak = 0, alarm.streak + 1 if against else 0
+            flips = alarm.streak >= windows
+        if flips:
+            alarm.raised, alarm.streak = not alarm.raised, 0
+        if not alarm.raised and not alarm.streak:
+            del self.states[name]
+        if flips:
+            kind = _kind(name)
+            yield Change(alarm.raised, kind, name if kind == "dimension" else None, score, threshold, windows)
+
+
+def _clearing_level(threshold: float) -> float:
+    return threshold + CLEARING_MARGIN * (1 - threshold)
+
+
+def _kind(name: str) -> AlertKind:
+    return "warning" if name == "warning" else "composite" if name == "composite" else "dimension"
+
+
+def reason(subject: str, change: Change, moved: Mapping[str, str]) -> str:
+    measure = f"{change.dimension or 'ASI'} of {subject}"
+    windows = f"{change.windows} window{'s' * (change.windows != 1)}"
+    if change.score is None:
+        return f"{measure} has not been measured for {windows}"
+    if not change.raised:
+        return f"{measure} is back at {change.score:.2f}, well above {change.threshold:g} for {windows}"
+    causes = [how for name, how in moved.items() if change.dimension in (None, name)][:3]
+    told = f"{measure} is {change.score:.2f}, below {change.threshold:g} for {windows}"
+    return f"{told}: {'; '.join(causes)}" if causes else told

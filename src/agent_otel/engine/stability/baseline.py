@@ -1,0 +1,222 @@
+"""A baseline as the engine sees it: profiles under a version label. Files are the pipeline's job."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
+
+from agent_otel.engine.content import MAX_NAME, digest
+from agent_otel.engine.stability.alarms import Alarms
+from agent_otel.engine.stability.dimensions import category_scores, composite
+from agent_otel.engine.stability.features import Steps
+from agent_otel.engine.stability.fitting import BLOCK
+from agent_otel.engine.stability.profile import Profile
+from agent_otel.engine.stability.results import PROVISIONAL
+from agent_otel.engine.stability.settings import (
+    MAX_BASELINE_TURNS,
+    MIN_BASELINE_TURNS,
+    Embedder,
+    StabilitySettings,
+)
+from agent_otel.engine.stability.steps import Step, StepReader, seal, unit_vectors
+from agent_otel.engine.stability.stored import field_of, list_of, profile_from_dict, profile_to_dict
+from agent_otel.engine.turns import DEFAULT_AGENT, Place, Turn
+
+FORMAT, FORMAT_VERSION = "agent-otel-baseline", 1
+UNVERSIONED = "unversioned"
+ENOUGH_TURNS = 300
+ENOUGH_STRETCHES = 15
+MAX_SUBJECTS = 250
+_PROBE = "Your order has shipped and should arrive on Tuesday."
+
+
+class Subject(NamedTuple):
+    """Whose turns are scored."""
+
+    kind: Literal["agent", "workflow"]
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if self.kind == "agent" else f"workflow {self.name}"
+
+
+def subjects_of(turn: Turn) -> tuple[Subject, ...]:
+    agent = Subject("agent", turn.agent)
+    return (agent,) if turn.workflow is None else (agent, Subject("workflow", turn.workflow))
+
+
+def fingerprint(embedder: Embedder | None) -> tuple[float, ...]:
+    """An embedder is known by what it makes of one fixed sentence, since any callable can be one."""
+    if embedder is None:
+        return ()
+    vector = unit_vectors(embedder, [_PROBE])[0].tolist()
+    if not vector:
+        raise ValueError("embedder must return one vector for each text, but gave an empty one")
+    return tuple(round(value, 4) for value in vector)
+
+
+def same_embedder(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Allows for the small differences between processors and between builds of one model."""
+    return len(one) == len(other) and math.dist(one, other) < 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Profiles:
+    version: str
+    """The user's own label for this baseline."""
+    warnings: tuple[str, ...]
+    """What fitting found wrong with the data."""
+    _profiles: Mapping[Subject, Profile] = field(repr=False)
+    _embedder: tuple[float, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        check_version(self.version)
+
+    def _profile_of(self, subject: Subject) -> Profile | None:
+        if subject in self._profiles or subject.kind == "workflow":
+            return self._profiles.get(subject)
+        agents = {name: profile for (kind, name), profile in self._profiles.items() if kind == "agent"}
+        if len(agents) == 1 and DEFAULT_AGENT in (subject.name, *agents):
+            return next(iter(agents.values()))  # one side has no names, so they cannot disagree
+        return None
+
+    def _check_embedder(self, embedder: Sequence[float]) -> None:
+        if not same_embedder(self._embedder, embedder):
+            fitted = "another embedder" if embedder and self._embedder else "no embedder"
+            fitted = "an embedder, but none is set" if not embedder else fitted
+            raise ValueError(
+                f"baseline {self.version!r} was fitted with {fitted}; "
+                "fit it and use it with the same StabilitySettings(embedder=...)"
+            )
+
+    def _to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION, "version": self.version}
+        data.update(warnings=list(self.warnings), embedder=list(self._embedder), agents={}, workflows={})
+        for (kind, name), profile in self._profiles.items():
+            data[f"{kind}s"][name] = profile_to_dict(profile)
+        return data
+
+    @classmethod
+    def _from_dict(cls, data: Any) -> Self:
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise ValueError("it is not a baseline; make one with `agent-otel baseline`")
+        if (found := field_of(data, "format_version", int)) != FORMAT_VERSION:
+            advice = "upgrade agent-otel, or fit it again" if found > FORMAT_VERSION else "fit it again"
+            raise ValueError(
+                f"its format version is {found}, but this agent-otel reads {FORMAT_VERSION}; {advice}"
+            )
+        profiles = {}
+        for subject in _stored_subjects(data):
+            try:
+                stored = data[f"{subject.kind}s"][subject.name]
+                profiles[subject] = profile_from_dict(stored, of_workflow=subject.kind == "workflow")
+            except ValueError as error:
+                raise ValueError(f"it is damaged at {subject.kind} {subject.name!r}: {error}") from None
+        if not profiles:
+            raise ValueError("it is damaged: it has no agents")
+        embedder = field_of(data, "embedder", list)
+        if any(type(value) not in (int, float) or not -1 <= value <= 1 for value in embedder):
+            raise ValueError('it is damaged: "embedder" must be a unit vector')
+        return cls(
+            field_of(data, "version", str), tuple(list_of(data, "warnings", str)), profiles, tuple(embedder)
+        )
+
+    @classmethod
+    def _fit(
+        cls,
+        steps: Mapping[Subject, Steps],
+        version: str,
+        settings: StabilitySettings,
+        embedder: Sequence[float],
+    ) -> Self:
+        """Takes sealed steps."""
+        profiles, warnings, most = {}, list[str](), 0
+        for subject, own in steps.items():
+            turns = sum(step.move is not None for step in own)
+            most = max(most, turns)
+            if turns < MIN_BASELINE_TURNS:
+                warnings.append(
+                    f"{subject} is left out: it has {turns} turns, and needs {MIN_BASELINE_TURNS}"
+                )
+                continue
+            profiles[subject] = Profile.fit(own, of_workflow=subject.kind == "workflow")
+            warnings += doubts(subject, own, settings)
+        if not profiles:
+            raise ValueError(
+                f"a baseline needs at least {MIN_BASELINE_TURNS} turns of one agent, and {ENOUGH_TURNS} "
+                f"or more to be reliable, but the most that show replies or tool calls is {most}"
+            )
+        return cls(version, tuple(warnings), profiles, tuple(embedder))
+
+
+def _stored_subjects(data: Any) -> Iterator[Subject]:
+    yield from (Subject("agent", name) for name in field_of(data, "agents", dict))
+    yield from (Subject("workflow", name) for name in field_of(data, "workflows", dict))
+
+
+def check_version(version: object) -> None:
+    if not isinstance(version, str) or not 0 < len(version) <= MAX_NAME or not version.isprintable():
+        raise ValueError(f"version must be a label of 1 to {MAX_NAME} printable characters, not {version!r}")
+    if version == PROVISIONAL:
+        raise ValueError(f"version cannot be {PROVISIONAL!r}, which marks a learned baseline")
+
+
+def doubts(
+    subject: Subject, steps: Steps, settings: StabilitySettings, *, check_drift: bool = True
+) -> list[str]:
+    """Reasons not to trust a baseline fitted on these steps."""
+    turns, found = sum(step.move is not None for step in steps), []
+    if turns < ENOUGH_TURNS:
+        found.append(
+            f"{subject} has only {turns} turns; with fewer than {ENOUGH_TURNS}, "
+            "small changes are missed and false alarms are likelier"
+        )
+    elif 1 < (count := len({step.conversation for step in steps})) < ENOUGH_STRETCHES:
+        found.append(
+            f"{subject} has only {count} conversations; with fewer than {ENOUGH_STRETCHES}, "
+            "little is known of how conversations differ"
+        )
+    if check_drift and (drifted := _drifted(subject, steps, settings)):
+        found.append(f"{subject} drifts within the data itself, from its first half to its second: {drifted}")
+    return found
+
+
+def _drifted(subject: Subject, steps: Steps, settings: StabilitySettings) -> str | None:
+    """Scores the end of the data against its first half, by the rule for alerts."""
+    half, size = len(steps) // 2, settings.window
+    starts = range(len(steps) - size, half - 1, -size)[: 2 * settings.alarm_windows][::-1]
+    if len(starts) < settings.alarm_windows or half < MIN_BASELINE_TURNS:
+        return None
+    profile, alarms = Profile.fit(steps[:half], of_workflow=subject.kind == "workflow"), Alarms(settings)
+    for start in starts:
+        findings = profile.score(steps[start : start + size])
+        scores = {name: finding.score for name, finding in findings.items()}
+        asi = composite(category_scores(scores), settings.weights)
+        if asi is not None and any(change.kind != "warning" for change in alarms.advance(asi, scores)):
+            return min(findings.values(), key=lambda finding: finding.score).describe()
+    return None
+
+
+def sample_steps(turns: Iterable[tuple[Turn, Place]], embedder: Embedder | None) -> dict[Subject, list[Step]]:
+    """Sealed steps for each subject. Of a long log, an even sample of whole conversations is kept."""
+    reader, kept, strides = StepReader(), dict[Subject, list[Step]](), dict[Subject, int]()
+    for turn, place in turns:
+        if (step := reader.read(turn, place)) is None:
+            continue
+        for subject in subjects_of(turn):
+            if subject not in kept and len(kept) >= MAX_SUBJECTS:
+                raise ValueError(f"a baseline holds at most {MAX_SUBJECTS} agents and workflows")
+            own, stride = kept.setdefault(subject, []), strides.get(subject, 1)
+            if stride == 1 or _lot(step) % stride == 0:
+                own.append(step)
+            if len(own) > MAX_BASELINE_TURNS:
+                strides[subject] = stride = 2 * stride
+                own[:] = [each for each in own if _lot(each) % stride == 0] or own[::2]
+    for own in kept.values():
+        for start in range(0, len(own), 256):
+            seal(own[start : start + 256], embedder)
+    return kept
+
+
+def _lot(step: Step) -> int:
+    return digest(f"{step.conversation} {step.position // BLOCK}") * 0x9E3779B1 >> 16

@@ -1,0 +1,123 @@
+"""How a feature's values become rows of numbers, and how a change in their mean is put into words."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_otel.engine.content import digest
+from agent_otel.engine.stability.steps import ARGUMENT_BITS, REPLY_BITS
+
+Matrix: TypeAlias = NDArray[np.float32]
+MAX_LABELS = 240
+UNSEEN_LABELS = 16
+
+
+class Encoding:
+    damping: float | None = 0.05
+    """Added to a column's variance before dividing by it, so that a rare column cannot dominate."""
+    labels: Sequence[str] = ()
+    width: int | None = None
+    """The number of columns, unless it is the embedder's."""
+
+    def __init__(self, labels: Sequence[str] = ()) -> None:
+        pass
+
+    @classmethod
+    def fit(cls, values: Sequence[Any]) -> "Encoding":
+        return cls()
+
+    def encode(self, values: Sequence[Any]) -> Matrix:
+        raise NotImplementedError
+
+    def compare(self, values: Sequence[Any], expected: Matrix) -> tuple[str, str, str] | None:
+        """What moved most, what it was and what it is; None if that cannot be told without content."""
+        return None
+
+
+class Bits(Encoding):
+    """Sets of hashed words."""
+
+    def encode(self, values: Sequence[bytes]) -> Matrix:
+        bits = np.unpackbits(np.frombuffer(b"".join(values), np.uint8))
+        return bits.reshape(len(values), -1).astype(np.float32)
+
+
+class ReplyBits(Bits):
+    width = REPLY_BITS
+
+
+class ArgumentBits(Bits):
+    width = ARGUMENT_BITS
+
+
+class Vectors(Encoding):
+    """Embeddings, whose columns mean nothing by themselves and are left unscaled."""
+
+    damping = None
+
+    def encode(self, values: Sequence[bytes]) -> Matrix:
+        return np.frombuffer(b"".join(values), "<f2").reshape(len(values), -1).astype(np.float32)
+
+
+class Labels(Encoding):
+    """One column for each name that the baseline had, and a few that new names share."""
+
+    def __init__(self, labels: Sequence[str] = ()) -> None:
+        self.labels, self.width = labels, len(labels) + UNSEEN_LABELS
+        self._columns = {label: column for column, label in enumerate(labels)}
+
+    @classmethod
+    def fit(cls, values: Sequence[str]) -> "Labels":
+        return cls(sorted(label for label, _ in Counter(values).most_common(MAX_LABELS)))
+
+    def _column(self, label: str) -> int:
+        column = self._columns.get(label)
+        return len(self.labels) + digest(label) % UNSEEN_LABELS if column is None else column
+
+    def encode(self, values: Sequence[str]) -> Matrix:
+        width = len(self.labels) + UNSEEN_LABELS
+        matrix = np.zeros(len(values) * width, np.float32)
+        matrix[[row * width + self._column(label) for row, label in enumerate(values)]] = 1
+        return matrix.reshape(-1, width)
+
+    def compare(self, values: Sequence[str], expected: Matrix) -> tuple[str, str, str]:
+        now = {label: count / len(values) for label, count in Counter(values).items()}
+        before = dict(zip(self.labels, expected.tolist(), strict=False))
+        change = {label: now.get(label, 0) - before.get(label, 0) for label in [*now, *before]}
+        # Of a rise and a fall of about the same size, the rise says more.
+        label = max(change, key=lambda name: max(change[name], -0.7 * change[name]))
+        return label, f"{before.get(label, 0):.0%}", f"{now.get(label, 0):.0%}"
+
+
+class Scale(Encoding):
+    """Base-2 logarithms as a thermometer, which shows a change in their level or their spread.
+
+    The distance between two mean thermometers is Cramér's distance between the distributions.
+    Each step is a ramp, so that a small change in a constant value stays small.
+    """
+
+    steps = np.arange(0, 20, dtype=np.float32)
+    width = len(steps)
+
+    def encode(self, values: Sequence[float]) -> Matrix:
+        rises: Matrix = np.array(values, np.float32)[:, None] - self.steps
+        np.minimum(np.maximum(rises, 0, out=rises), 1, out=rises)
+        return rises
+
+    def compare(self, values: Sequence[float], expected: Matrix) -> tuple[str, str, str] | None:
+        return "", self._middle(expected), self._middle(self.encode(values).mean(axis=0))
+
+    def _middle(self, shares: Matrix) -> str:
+        low, high = (2 ** np.interp(-above, -shares, self.steps + 0.5) for above in (0.75, 0.25))
+        return f"{float(f'{low:.2g}'):,.0f}-{float(f'{high:.2g}'):,.0f}"
+
+
+class SignedScale(Scale):
+    steps = np.arange(-32, 32, dtype=np.float32)
+    width = len(steps)
+
+    def compare(self, values: Sequence[float], expected: Matrix) -> None:
+        return None

@@ -1,0 +1,226 @@
+"""What each dimension looks at. A dimension with several features scores as the worst of them."""
+
+import math
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from agent_otel.engine.stability.encodings import (
+    ArgumentBits,
+    Encoding,
+    Labels,
+    ReplyBits,
+    Scale,
+    SignedScale,
+    Vectors,
+)
+from agent_otel.engine.stability.steps import Step
+
+Row: TypeAlias = tuple[Step, Any, str]
+"""A step, a value, and what else must match for two values to be comparable."""
+Steps: TypeAlias = Sequence[Step]
+Familiar: TypeAlias = Container[tuple[Step, str, int, bool]]
+"""Holds (step, tool, kind, raised) if the baseline knows that kind of failure."""
+STAYS = "no handoff"
+
+
+@dataclass(frozen=True, slots=True)
+class Feature:
+    name: str
+    dimension: str
+    rows: Callable[[Steps, Familiar], list[Row]]
+    wording: str
+    """How a change is told, from `what`, `before` and `now`."""
+    encoding: type[Encoding] | None = None
+    """Set for a distribution, which can drift in any direction. Otherwise a rate, which only rises."""
+    floor: float = 0.02
+    """The smallest spread, so that a change too small to matter is not drift however certain it is."""
+    seen: Callable[[Step], bool] | None = None
+    """Finds evidence that the source shows this at all, where silence would otherwise read as zero."""
+    needed: Callable[[Steps], bool] | None = None
+    """Whether a baseline has the feature, where having rows is not enough."""
+    across_agents: bool = False
+    """Compares a workflow's agents with one another, so it has no meaning for one agent."""
+    harmless_below: float = -math.inf
+
+
+def _tool_transitions(steps: Steps, _: Familiar) -> list[Row]:
+    rows: list[Row] = []
+    for step in steps:
+        before, repeats = step.previous_tool, step.repeats
+        for tool in step.tools:
+            if before:
+                rows.append(
+                    (step, f"an unchanged repeat of {tool}" if repeats else f"{before} then {tool}", "")
+                )
+            before, repeats = tool, False
+    return rows
+
+
+def _new_failures(steps: Steps, familiar: Familiar) -> list[Row]:
+    return [
+        (step, failure is not None and (step, tool, *failure) not in familiar, "")
+        for step in steps
+        if step.tools
+        for tool, failure in zip(step.tools, step.failures, strict=True)
+    ]
+
+
+def _errors(steps: Steps) -> list[tuple[Step, float]]:
+    """How far each stated confidence was above what came of it."""
+    return [(step, step.confidence - bool(step.outcome)) for step in steps if step.confidence is not None]
+
+
+FEATURES = (
+    Feature(
+        "wording",
+        "semantic_similarity",
+        lambda steps, _: [(step, step.words, "") for step in steps if step.words is not None],
+        "the wording of replies changed",
+        ReplyBits,
+        floor=0.005,
+    ),
+    Feature(
+        "meaning",
+        "semantic_similarity",
+        lambda steps, _: [(step, step.meaning, "") for step in steps if step.meaning is not None],
+        "what replies are about changed",
+        Vectors,
+        floor=0.01,
+    ),
+    Feature(
+        "moves",
+        "decision_pathway",
+        lambda steps, _: [(step, step.move, "") for step in steps if step.move],
+        '"{what}" went from {before} to {now} of turns',
+        Labels,
+    ),
+    Feature(
+        "commentary",
+        "decision_pathway",
+        lambda steps, _: [
+            (step, "without text" if step.length is None else "with text", "") for step in steps if step.tools
+        ],
+        "turns {what} went from {before} to {now} of those that call tools",
+        Labels,
+        floor=0.05,
+        seen=lambda step: step.length is not None,
+    ),
+    Feature(
+        "brier_score",
+        "confidence_calibration",
+        lambda steps, _: [(step, error * error, "") for step, error in _errors(steps)],
+        "the Brier score of stated confidence went from {before:.2f} to {now:.2f}",
+    ),
+    Feature(
+        "overconfidence",
+        "confidence_calibration",
+        lambda steps, _: [(step, error, "") for step, error in _errors(steps)],
+        "stated confidence minus success went from {before:+.0%} to {now:+.0%}",
+        harmless_below=0,
+    ),
+    Feature(
+        "tools",
+        "tool_selection",
+        lambda steps, _: [(step, tool, "") for step in steps for tool in step.tools],
+        "{what} went from {before} to {now} of calls",
+        Labels,
+    ),
+    Feature(
+        "transitions",
+        "tool_sequencing",
+        _tool_transitions,
+        '"{what}" went from {before} to {now} of calls',
+        Labels,
+    ),
+    Feature(
+        "arguments",
+        "tool_parameters",
+        lambda steps, _: [(step, bits, tool) for step in steps for tool, bits in step.arguments],
+        "the arguments of {what} changed",
+        ArgumentBits,
+        floor=0.005,
+    ),
+    Feature(
+        "numbers",
+        "tool_parameters",
+        lambda steps, _: [(step, size, name) for step in steps for name, size in step.numbers],
+        "a numeric argument of {what} changed in size",
+        SignedScale,
+        floor=0.25,
+    ),
+    Feature(
+        "split_votes",
+        "consensus_agreement",
+        lambda steps, _: [(step, step.split, "") for step in steps if step.split is not None],
+        "votes without a two-thirds majority went from {before:.0%} to {now:.0%} of decisions",
+    ),
+    Feature(
+        "handoffs",
+        "handoff_efficiency",
+        lambda steps, _: [(step, step.handoff or STAYS, "") for step in steps if step.move is not None],
+        '"{what}" went from {before} to {now} of turns',
+        Labels,
+        needed=lambda steps: any(step.handoff for step in steps),
+    ),
+    Feature(
+        "failed_handoffs",
+        "handoff_efficiency",
+        lambda steps, _: [
+            (step, step.handoff_failed, "") for step in steps if step.handoff_failed is not None
+        ],
+        "failed handoffs went from {before:.0%} to {now:.0%}",
+    ),
+    Feature(
+        "roles",
+        "role_adherence",
+        lambda steps, _: [(step, step.agent, "") for step in steps if step.move is not None],
+        "{what} went from {before} to {now} of the turns of such tasks",
+        Labels,
+        needed=lambda steps: len({step.agent for step in steps}) > 1,
+        across_agents=True,
+    ),
+    Feature(
+        "length",
+        "output_length",
+        lambda steps, _: [
+            (step, math.log2(step.length + 1), "") for step in steps if step.length is not None
+        ],
+        "the middle half of replies went from {before} to {now} characters",
+        Scale,
+        floor=0.05,
+    ),
+    Feature(
+        "failed_calls",
+        "error_patterns",
+        lambda steps, _: [(step, failure is not None, "") for step in steps for failure in step.failures],
+        "failed calls went from {before:.0%} to {now:.0%}",
+    ),
+    Feature(
+        "new_failures",
+        "error_patterns",
+        _new_failures,
+        "failures of a kind not seen before went from {before:.0%} to {now:.0%} of calls",
+    ),
+    Feature(
+        "failed_turns",
+        "error_patterns",
+        lambda steps, _: [(step, step.raised is not None, "") for step in steps if step.move is not None],
+        "turns that raised went from {before:.0%} to {now:.0%}",
+    ),
+    Feature(
+        "overrides",
+        "human_intervention",
+        lambda steps, _: [(step, bool(step.overridden), "") for step in steps if step.move is not None],
+        "overrides went from {before:.0%} to {now:.0%} of turns",
+        seen=lambda step: step.overridden is not None,
+    ),
+    Feature(
+        "violations",
+        "policy_violations",
+        lambda steps, _: [(step, bool(step.violated), "") for step in steps if step.move is not None],
+        "policy violations went from {before:.0%} to {now:.0%} of turns",
+        seen=lambda step: step.violated is not None,
+    ),
+)
+BY_NAME = {feature.name: feature for feature in FEATURES}

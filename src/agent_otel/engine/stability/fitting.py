@@ -1,0 +1,147 @@
+"""Estimates a feature's norm from a baseline's rows."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_otel.engine.stability.cells import Cells
+from agent_otel.engine.stability.encodings import Matrix
+from agent_otel.engine.stability.features import Feature, Row
+from agent_otel.engine.stability.norms import Distribution, Norm, Rate
+
+MIN_ROWS = 10
+MAX_ROWS = 6_000
+BLOCK = 50
+"""A longer conversation is cut into blocks of this many turns, which is all that a window holds of it."""
+SHORT_BLOCK = 10
+MAX_COMPARED_BLOCKS = 300
+MIN_CORRELATION = 0.02
+
+
+def fit_norm(
+    feature: Feature, rows: Sequence[Row], contexts: Sequence[str], usually_seen: bool
+) -> Norm | None:
+    """None if there are too few rows."""
+    stride = math.ceil(len(rows) / MAX_ROWS) or 1
+    rows, contexts = rows[::stride], contexts[::stride]
+    cells = Cells.fit(contexts, [row[0].position for row in rows], _blocks(rows, SHORT_BLOCK).tolist())
+    kept = [(row, context) for row, context in zip(rows, contexts, strict=True) if context in cells.starts]
+    if len(kept) < MIN_ROWS:
+        return None
+    rows, contexts = [row for row, _ in kept], [context for _, context in kept]
+    cell_of = np.array(cells.find(contexts, [row[0].position for row in rows]))
+    values = [row[1] for row in rows]
+    encoding = feature.encoding.fit(values) if feature.encoding else None
+    residuals = encoding.encode(values) if encoding else np.array(values, np.float32)[:, None]
+    counts = np.bincount(cell_of)
+    means = _rounded(_sums(residuals, cell_of) / counts[:, None])
+    residuals -= means[cell_of]
+    # Each row helped to set its own mean, so it lies closer to it than a new row will.
+    residuals *= np.sqrt(counts / (counts - 1), dtype=np.float32)[cell_of, None]
+
+    block_of = _blocks(rows, BLOCK)
+    sums, sizes = _sums(residuals, block_of), np.bincount(block_of)
+    if encoding:
+        scale = _scale(residuals, sums, encoding.damping)
+        residuals *= scale
+        sums *= scale
+    squares = np.einsum("ij,ij->i", residuals, residuals)
+    variance = float(squares.mean())
+    concentration = _concentration(rows, sizes)
+    likeness, likeness_spread = _likeness(
+        sums, np.bincount(block_of, squares), sizes, variance, concentration
+    )
+    correlation = min(max(likeness / variance if variance > 1e-9 else 0, MIN_CORRELATION), 1)
+    repeats = np.bincount(cell_of, np.bincount(pairs := _numbered(cell_of * len(sizes) + block_of))[pairs])
+    common: dict[str, Any] = {
+        "feature": feature,
+        "cells": cells,
+        "counts": counts.tolist(),
+        "means": means,
+        "variance": variance,
+        "correlation": correlation,
+        "errors": ((counts + (repeats - counts) * correlation) / counts**2).round(6).tolist(),
+        "shared_error": correlation * concentration * (1 - float(np.square(counts / len(rows)).sum())),
+        "usually_seen": usually_seen,
+    }
+    if not encoding:
+        return Rate(**common)
+    return Distribution(
+        **common,
+        encoding=encoding,
+        scale=scale,
+        overlap=_overlap(sums, sizes, correlation, variance),
+        likeness=likeness,
+        likeness_spread=likeness_spread,
+    )
+
+
+def _rounded(values: NDArray[Any]) -> Matrix:
+    """To what a file will hold, so that a saved baseline scores exactly as a fresh one."""
+    return values.astype(np.float64).round(4).astype(np.float32)
+
+
+def _numbered(keys: NDArray[Any]) -> NDArray[np.intp]:
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _blocks(rows: Sequence[Row], turns: int) -> NDArray[np.intp]:
+    """Numbered in order of appearance, so that the result does not depend on conversations' ids."""
+    numbers: dict[tuple[int, int], int] = {}
+    keys = [(row[0].conversation, row[0].position // turns) for row in rows]
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+
+
+def _sums(matrix: Matrix, groups: NDArray[np.intp]) -> Matrix:
+    order, ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))
+    if matrix.shape[1] <= 64:
+        return np.add.reduceat(matrix[order], np.concatenate([[0], ends[:-1]]))
+    # `reduceat` is slow across wide rows.
+    return np.array([matrix[members].sum(axis=0) for members in np.split(order, ends[:-1])])
+
+
+def _scale(residuals: Matrix, sums: Matrix, damping: float | None) -> Matrix:
+    """Columns that come in bursts, as a conversation's topic does, count for less than habits."""
+    variances = np.einsum("ij,ij->j", residuals, residuals) / len(residuals)
+    if damping is None:
+        weights = np.ones_like(variances)
+    else:
+        bursts = np.einsum("ij,ij->j", sums, sums) / len(residuals)
+        weights = 1 / (np.maximum(bursts, variances) + damping)
+    # An agent that never varies has no spread to divide by.
+    return _rounded(np.sqrt(weights / max(float(weights @ variances), 1 if damping else 0.25)))
+
+
+def _concentration(rows: Sequence[Row], sizes: NDArray[np.intp]) -> float:
+    """The chance that two rows share a conversation, or a block where one conversation is most of them."""
+    chance = sum(count**2 for count in Counter(row[0].conversation for row in rows).values()) / len(rows) ** 2
+    return chance if chance <= 0.5 else min(float(np.square(sizes / len(rows)).sum()), 0.5)
+
+
+def _likeness(
+    sums: Matrix, squares: NDArray[Any], sizes: NDArray[np.intp], variance: float, concentration: float
+) -> tuple[float, float]:
+    """The mean product of two rows of one block, and its spread between blocks."""
+    several = sizes > 1
+    if several.sum() < 2:
+        return variance / 2, variance / 2
+    counts = sizes[several]
+    products = (np.einsum("ij,ij->i", sums, sums) - squares)[several] / (counts * (counts - 1))
+    mean = np.average(products, weights=counts - 1)
+    spread = math.sqrt(np.average((products - mean) ** 2, weights=counts - 1) * (1 + 3 / len(counts)))
+    # A conversation that is a large part of the baseline has pulled the means toward itself.
+    return max(float(mean), 0) / (1 - concentration), spread / (1 - concentration)
+
+
+def _overlap(sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float) -> float:
+    stride = math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)
+    sums, sizes = sums[::stride], sizes[::stride]
+    if len(sizes) < 3:
+        return variance
+    standard = sums / np.sqrt(sizes * (1 + (sizes - 1) * correlation), dtype=np.float32)[:, None]
+    products = np.square(standard @ standard.T)
+    return math.sqrt(max(float(products.sum() - products.trace()), 0) / (len(sizes) * (len(sizes) - 1)))

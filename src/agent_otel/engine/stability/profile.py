@@ -1,0 +1,141 @@
+"""One agent's or workflow's part of a baseline."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agent_otel.engine.content import digest
+from agent_otel.engine.stability.cells import MIN_CONTEXT_ROWS
+from agent_otel.engine.stability.dimensions import DIMENSIONS
+from agent_otel.engine.stability.features import FEATURES, Familiar, Feature, Row, Steps
+from agent_otel.engine.stability.fitting import fit_norm
+from agent_otel.engine.stability.norms import Norm, Sample
+
+MIN_WINDOW_ROWS = 5
+SPREADS_TO_ZERO = 4
+MAX_FAILURE_KINDS = 1_000
+MAX_TASKS = 32
+USUALLY = 0.3
+
+
+@dataclass(frozen=True, slots=True)
+class KnownFailures:
+    kinds: frozenset[int]
+    logged_tools: frozenset[str]
+    """Tools whose failures were all seen as text. The same failure has another digest when raised."""
+
+    def __contains__(self, failure: Any) -> bool:
+        _, tool, kind, raised = failure
+        return kind in self.kinds or (raised and tool in self.logged_tools)
+
+
+class _SeenElsewhere:
+    """Within the baseline, a failure is familiar if another conversation, or block of one, has it too."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._places: dict[int, set[tuple[int, int]]] = defaultdict(set)
+        self._raised: dict[str, bool] = defaultdict(bool)
+        for step in steps:
+            for tool, failure in zip(step.tools, step.failures, strict=True):
+                if failure is not None:
+                    self._places[failure[0]].add((step.conversation, step.position // 50))
+                    self._raised[tool] |= failure[1]
+
+    def __contains__(self, failure: Any) -> bool:
+        return len(self._places[failure[2]]) > 1
+
+    def known(self) -> KnownFailures:
+        kinds = sorted(self._places, key=lambda kind: -len(self._places[kind]))[:MAX_FAILURE_KINDS]
+        logged = () if any(self._raised.values()) else self._raised
+        return KnownFailures(frozenset(kinds), frozenset(logged))
+
+
+class Finding(NamedTuple):
+    """A dimension's score, from the feature that lies furthest from the baseline."""
+
+    score: float
+    norm: Norm
+    sample: Sample
+
+    def describe(self) -> str:
+        return self.norm.describe(self.sample)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    turns: int
+    of_workflow: bool
+    by_task: bool
+    failures: KnownFailures
+    norms: Mapping[str, Norm]
+
+    @classmethod
+    def fit(cls, steps: Steps, *, of_workflow: bool) -> "Profile":
+        failures, norms = _SeenElsewhere(steps), dict[str, Norm]()
+        turns = sum(step.move is not None for step in steps)
+        profile = cls(turns, of_workflow, _has_task_types(steps), failures.known(), norms)
+        for feature in FEATURES:
+            if (norm := profile._fit(feature, steps, failures)) is not None:
+                norms[feature.name] = norm
+        return profile
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        present = {norm.feature.dimension for norm in self.norms.values()}
+        return tuple(name for name in DIMENSIONS if name in present)
+
+    def checksum(self) -> int:
+        """Tells two baselines apart even if they have the same label."""
+        return digest(repr([(name, norm.counts, norm.variance) for name, norm in self.norms.items()]))
+
+    def score(self, steps: Steps) -> dict[str, Finding]:
+        """A dimension is absent if too few of the steps can be compared with the baseline."""
+        findings: dict[str, Finding] = {}
+        for norm in self.norms.values():
+            if (sample := self.sample(norm, steps)) is not None:
+                score = min(max(1 - norm.distance(sample) / SPREADS_TO_ZERO, 0.0), 1.0)
+                worst = findings.get(norm.feature.dimension)
+                if worst is None or score < worst.score:
+                    findings[norm.feature.dimension] = Finding(score, norm, sample)
+        return {name: findings[name] for name in DIMENSIONS if name in findings}
+
+    def sample(self, norm: Norm, steps: Steps) -> Sample | None:
+        feature, known = norm.feature, norm.cells.starts
+        if norm.usually_seen and feature.seen and not any(map(feature.seen, steps)):
+            return None
+        rows = feature.rows(steps, self.failures)
+        contexts = self._contexts(feature, rows)
+        if not known.keys() >= set(contexts):
+            rows = [row for row, context in zip(rows, contexts, strict=True) if context in known]
+            contexts = [context for context in contexts if context in known]
+        if len(rows) < MIN_WINDOW_ROWS:
+            return None
+        owners, values, _ = zip(*rows, strict=True)
+        cells = norm.cells.find(contexts, [step.position for step in owners])
+        return Sample(values, cells, [step.conversation for step in owners])
+
+    def _fit(self, feature: Feature, steps: Steps, failures: Familiar) -> Norm | None:
+        seen = sum(map(feature.seen, steps)) / len(steps) if feature.seen else 1
+        if not seen or (feature.across_agents and not self.of_workflow):
+            return None
+        if feature.needed and not feature.needed(steps):
+            return None
+        rows = feature.rows(steps, failures)
+        return fit_norm(feature, rows, self._contexts(feature, rows), seen > USUALLY)
+
+    def _contexts(self, feature: Feature, rows: Sequence[Row]) -> list[str]:
+        by_agent = self.of_workflow and not feature.across_agents
+        if not by_agent and not self.by_task:
+            return [row[2] for row in rows]
+        return [
+            f"{step.agent if by_agent else ''}\t{step.task if self.by_task else ''}\t{detail}"
+            for step, _, detail in rows
+        ]
+
+
+def _has_task_types(steps: Steps) -> bool:
+    """Not if they are so many that most turns would have nothing to be compared with."""
+    common = Counter(step.task for step in steps).most_common(MAX_TASKS)
+    covered = sum(count for _, count in common if count >= 2 * MIN_CONTEXT_ROWS)
+    return any(task for task, _ in common) and covered >= len(steps) / 2

@@ -1,0 +1,116 @@
+"""A profile as plain data. Reading checks everything, so that a damaged file fails at set-up."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from agent_otel.engine.stability.cells import Cells
+from agent_otel.engine.stability.encodings import Matrix
+from agent_otel.engine.stability.features import BY_NAME
+from agent_otel.engine.stability.norms import Distribution, Norm, Rate
+from agent_otel.engine.stability.profile import KnownFailures, Profile
+
+_NUMBERS = ("variance", "correlation", "shared_error")
+_DISTRIBUTION_NUMBERS = ("overlap", "likeness", "likeness_spread")
+
+
+def profile_to_dict(profile: Profile) -> dict[str, Any]:
+    return {
+        "turns": profile.turns,
+        "by_task": profile.by_task,
+        "failure_kinds": sorted(profile.failures.kinds),
+        "logged_failing_tools": sorted(profile.failures.logged_tools),
+        "features": {name: _norm_to_dict(norm) for name, norm in profile.norms.items()},
+    }
+
+
+def _norm_to_dict(norm: Norm) -> dict[str, Any]:
+    data = {name: getattr(norm, name) for name in (*_NUMBERS, "usually_seen", "counts", "errors")}
+    data.update(cells=dict(norm.cells.starts), means=[_listed(row) for row in norm.means])
+    if isinstance(norm, Distribution):
+        data.update({name: getattr(norm, name) for name in _DISTRIBUTION_NUMBERS})
+        data.update(labels=list(norm.encoding.labels), scale=_listed(norm.scale))
+    return data
+
+
+def _listed(row: Matrix) -> list[float]:
+    return [value or 0 for value in row.astype(np.float64).round(4).tolist()]
+
+
+def profile_from_dict(data: Any, *, of_workflow: bool) -> Profile:
+    """Raises ValueError, naming the field, if the data is not a profile."""
+    failures = KnownFailures(
+        frozenset(list_of(data, "failure_kinds", int)), frozenset(list_of(data, "logged_failing_tools", str))
+    )
+    norms = {}
+    for name, norm in field_of(data, "features", dict).items():
+        try:
+            norms[name] = _norm_from_dict(name, norm)
+        except ValueError as error:
+            raise ValueError(f"feature {name!r}: {error}") from None
+    return Profile(
+        field_of(data, "turns", int), of_workflow, field_of(data, "by_task", bool), failures, norms
+    )
+
+
+def _norm_from_dict(name: str, data: Any) -> Norm:
+    if (feature := BY_NAME.get(name)) is None:
+        raise ValueError("this version of agent-otel does not know it")
+    starts = {context: list_of(data["cells"], context, int) for context in field_of(data, "cells", dict)}
+    if not starts or any(each[:1] != [0] or each != sorted(set(each)) for each in starts.values()):
+        raise ValueError('"cells" must give each context rising positions from 0')
+    cells = Cells(starts)
+    counts = list_of(data, "counts", int)
+    if len(counts) != len(cells) or not all(0 < count < 2**31 for count in counts):
+        raise ValueError('"counts" must have a positive number for each cell')
+    common: dict[str, Any] = {name: _number(data, name) for name in _NUMBERS}
+    common.update(
+        feature=feature, cells=cells, counts=counts, usually_seen=field_of(data, "usually_seen", bool)
+    )
+    if (_array(data, "errors", len(cells)) < 0).any():
+        raise ValueError('"errors" cannot be negative')
+    common["errors"] = data["errors"]
+    if feature.encoding is None:
+        return Rate(**common, means=_array(data, "means", len(cells), 1))
+    encoding = feature.encoding(list_of(data, "labels", str))
+    width = encoding.width or len(field_of(data, "scale", list))
+    return Distribution(
+        **common,
+        **{name: _number(data, name) for name in _DISTRIBUTION_NUMBERS},  # type: ignore[arg-type]
+        encoding=encoding,
+        means=_array(data, "means", len(cells), width),
+        scale=_array(data, "scale", width),
+    )
+
+
+def field_of(data: Any, name: str, kind: type) -> Any:
+    if not isinstance(data, Mapping) or name not in data:
+        raise ValueError(f'"{name}" is missing')
+    if type(data[name]) is not kind:
+        raise ValueError(f'"{name}" must be of type {kind.__name__}, not {type(data[name]).__name__}')
+    return data[name]
+
+
+def list_of(data: Any, name: str, kind: type) -> list[Any]:
+    items: list[Any] = field_of(data, name, list)
+    if any(type(item) is not kind for item in items):
+        raise ValueError(f'"{name}" must hold only values of type {kind.__name__}')
+    return items
+
+
+def _number(data: Any, name: str) -> float:
+    value = data.get(name)
+    if type(value) not in (int, float) or not 0 <= value < 1e9:
+        raise ValueError(f'"{name}" must be a number of 0 or more')
+    return float(value)
+
+
+def _array(data: Any, name: str, *shape: int) -> Matrix:
+    try:
+        array = np.array(field_of(data, name, list), np.float64)
+    except (TypeError, ValueError, OverflowError):
+        array = np.empty(0)
+    if array.shape != shape or not (np.abs(array) < 1e9).all():
+        raise ValueError(f'"{name}" must be {" by ".join(map(str, shape))} finite numbers')
+    return array.astype(np.float32)

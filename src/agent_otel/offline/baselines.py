@@ -1,0 +1,51 @@
+"""The public `Baseline`."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Self
+
+from agent_otel.engine.stability.baseline import (
+    UNVERSIONED,
+    Profiles,
+    check_version,
+    fingerprint,
+    sample_steps,
+)
+from agent_otel.engine.stability.index import checked_settings
+from agent_otel.engine.stability.settings import StabilitySettings
+from agent_otel.offline.replay import placed_turns
+from agent_otel.offline.sources import Source
+from agent_otel.pipeline.baseline_files import load_baseline, to_json, write_atomically
+
+
+class Baseline(Profiles):
+    """A versioned summary of known-good behaviour, with its normal variation. It holds no content."""
+
+    @classmethod
+    def fit(
+        cls, source: Source, *, version: str = UNVERSIONED, stability: StabilitySettings | None = None
+    ) -> Self:
+        """Fits a baseline on logs of known-good conversations.
+
+        Warns if there are too few turns to trust, or if the logs themselves drift.
+        """
+        check_version(version)
+        settings = checked_settings(stability)
+        embedder = fingerprint(settings.embedder)
+        steps = sample_steps(placed_turns(source), settings.embedder)
+        return cls._fit(steps, version, settings, embedder)._warn()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Raises ValueError if the file is missing, damaged or from a newer version."""
+        return load_baseline(cls, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes plain JSON, atomically."""
+        write_atomically(Path(path), to_json(self._to_dict()) + "\n")
+
+    def _warn(self) -> Self:
+        for warning in self.warnings:
+            warnings.warn(f"baseline: {warning}", stacklevel=3)
+        return self
