@@ -1,8 +1,10 @@
 """Embedders: callables that take texts and return one vector for each."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +43,7 @@ class SentenceModel:
             raise ValueError(f"max_tokens must be a whole number of 3 or more, not {max_tokens!r}")
         try:
             import onnxruntime  # type: ignore[import-untyped]
-            from tokenizers import Tokenizer
+            import tokenizers
         except ImportError as error:
             raise ImportError(f"SentenceModel needs the `embeddings` extra of agent-otel: {error}") from error
         onnxruntime.disable_telemetry_events()
@@ -51,11 +53,9 @@ class SentenceModel:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         try:
             self._session = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
-            self._tokenizer = Tokenizer.from_file(str(tokenizer))
+            self._tokenizer = _tokenizer(tokenizers.Tokenizer, tokenizer, max_tokens)
         except Exception as error:  # neither library has a class for its errors
             raise ValueError(f"cannot load the model {os.fspath(model)}: {error}") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(max_tokens)
         self._inputs = [each.name for each in self._session.get_inputs()]
         self._max_characters = 16 * max_tokens
 
@@ -81,6 +81,14 @@ class SentenceModel:
         states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
         pooled = states if states.ndim == 2 else np.einsum("ijk,ij->ik", states, mask.astype(states.dtype))
         return np.asarray(pooled, np.float32)
+
+
+def _tokenizer(kind: Any, path: Path, max_tokens: int) -> Any:
+    """Set up through its JSON, since tokenizers 1.0 changed the methods for it and added `compile`."""
+    spec = json.loads(path.read_bytes())
+    truncation = {"direction": "Right", "max_length": max_tokens, "strategy": "LongestFirst", "stride": 0}
+    tokenizer = kind.from_str(json.dumps({**spec, "padding": None, "truncation": truncation}))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _files(model: str | os.PathLike[str], revision: str | None) -> tuple[Path, Path]:
