@@ -1,0 +1,233 @@
+# Generated from ../../source/recording.yaml.j2 by `make collector-config`.
+
+groups:
+  - name: agent-otel-recording
+    rules:
+      # Counts. increase() misses all that a worker did before its first scrape, and every restart
+      # makes new series. So a series counts from its last value before the range or, if it is new,
+      # from zero. Only one that was reset, under a reused instance id, is left to increase().
+      - record: worker:agent_otel_turns:increase5m
+        expr: |
+          sum by (job, instance, gen_ai_agent_name, agent_otel_state) (
+              (increase(agent_otel_turns_total[5m]) and resets(agent_otel_turns_total[5m]) > 0)
+            or
+              last_over_time(agent_otel_turns_total[5m]) - last_over_time(agent_otel_turns_total[1h] offset 5m) >= 0
+            or
+              last_over_time(agent_otel_turns_total[5m])
+          )
+      - record: agent:agent_otel_turns:increase5m
+        expr: sum without (instance) (worker:agent_otel_turns:increase5m)
+      - record: agent:agent_otel_dropped:increase5m
+        expr: |
+          sum by (job, gen_ai_agent_name, agent_otel_reason) (
+              (increase(agent_otel_dropped_total[5m]) and resets(agent_otel_dropped_total[5m]) > 0)
+            or
+              last_over_time(agent_otel_dropped_total[5m]) - last_over_time(agent_otel_dropped_total[1h] offset 5m) >= 0
+            or
+              last_over_time(agent_otel_dropped_total[5m])
+          )
+      - record: worker:agent_otel_turns:increase1h
+        expr: |
+          sum by (job, instance, gen_ai_agent_name, agent_otel_state) (
+              (increase(agent_otel_turns_total[1h]) and resets(agent_otel_turns_total[1h]) > 0)
+            or
+              last_over_time(agent_otel_turns_total[1h]) - last_over_time(agent_otel_turns_total[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_turns_total[1h])
+          )
+      - record: agent:agent_otel_turns:increase1h
+        expr: sum without (instance) (worker:agent_otel_turns:increase1h)
+      - record: agent:agent_otel_dropped:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name, agent_otel_reason) (
+              (increase(agent_otel_dropped_total[1h]) and resets(agent_otel_dropped_total[1h]) > 0)
+            or
+              last_over_time(agent_otel_dropped_total[1h]) - last_over_time(agent_otel_dropped_total[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_dropped_total[1h])
+          )
+      - record: agent:agent_otel_signals:increase5m
+        expr: |
+          sum by (job, gen_ai_agent_name, agent_otel_signal) (
+              (increase(agent_otel_signals_total[5m]) and resets(agent_otel_signals_total[5m]) > 0)
+            or
+              last_over_time(agent_otel_signals_total[5m]) - last_over_time(agent_otel_signals_total[1h] offset 5m) >= 0
+            or
+              last_over_time(agent_otel_signals_total[5m])
+          )
+      - record: agent:agent_otel_tool_calls:increase5m
+        expr: |
+          sum by (job, gen_ai_agent_name, gen_ai_tool_name, error_type) (
+              (increase(agent_otel_tool_calls_total[5m]) and resets(agent_otel_tool_calls_total[5m]) > 0)
+            or
+              last_over_time(agent_otel_tool_calls_total[5m]) - last_over_time(agent_otel_tool_calls_total[1h] offset 5m) >= 0
+            or
+              last_over_time(agent_otel_tool_calls_total[5m])
+          )
+      - record: agent:agent_otel_onsets:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name, agent_otel_relapse) (
+              (increase(agent_otel_onsets_total[1h]) and resets(agent_otel_onsets_total[1h]) > 0)
+            or
+              last_over_time(agent_otel_onsets_total[1h]) - last_over_time(agent_otel_onsets_total[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_onsets_total[1h])
+          )
+      - record: agent:agent_otel_episodes:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name, agent_otel_outcome) (
+              (increase(agent_otel_episodes_total[1h]) and resets(agent_otel_episodes_total[1h]) > 0)
+            or
+              last_over_time(agent_otel_episodes_total[1h]) - last_over_time(agent_otel_episodes_total[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_episodes_total[1h])
+          )
+      - record: agent:agent_otel_handovers:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name, agent_otel_direction) (
+              (increase(agent_otel_handovers_total[1h]) and resets(agent_otel_handovers_total[1h]) > 0)
+            or
+              last_over_time(agent_otel_handovers_total[1h]) - last_over_time(agent_otel_handovers_total[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_handovers_total[1h])
+          )
+      - record: agent:agent_otel_rtd_bucket:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name, le) (
+              (increase(agent_otel_rtd_bucket[1h]) and resets(agent_otel_rtd_bucket[1h]) > 0)
+            or
+              last_over_time(agent_otel_rtd_bucket[1h]) - last_over_time(agent_otel_rtd_bucket[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_rtd_bucket[1h])
+          )
+      - record: agent:agent_otel_recovery_duration_seconds_bucket:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name, le) (
+              (increase(agent_otel_recovery_duration_seconds_bucket[1h]) and resets(agent_otel_recovery_duration_seconds_bucket[1h]) > 0)
+            or
+              last_over_time(agent_otel_recovery_duration_seconds_bucket[1h]) - last_over_time(agent_otel_recovery_duration_seconds_bucket[1h] offset 1h) >= 0
+            or
+              last_over_time(agent_otel_recovery_duration_seconds_bucket[1h])
+          )
+
+      # Episodes that left a worker in a snapshot and that no worker has resumed.
+      - record: agent:agent_otel_unresumed:increase1h
+        expr: |
+          clamp_min(
+            sum by (job, gen_ai_agent_name) (
+                agent:agent_otel_handovers:increase1h{agent_otel_direction="out"}
+              or
+                -agent:agent_otel_handovers:increase1h{agent_otel_direction="in"}
+            ),
+            0
+          )
+
+      # The episodes that the recovery rate is taken over: recovered, unrecovered and unresumed.
+      - record: agent:agent_otel_rated_episodes:increase1h
+        expr: |
+          sum by (job, gen_ai_agent_name) (
+              agent:agent_otel_episodes:increase1h{agent_otel_outcome=~"recovered|unrecovered"}
+            or
+              agent:agent_otel_unresumed:increase1h
+          )
+
+      # Every ratio is absent, never 0, 1 or NaN, while it has nothing to be taken over.
+      - record: agent:agent_otel_recovery_rate:ratio1h
+        expr: |
+          sum by (job, gen_ai_agent_name) (
+              agent:agent_otel_episodes:increase1h{agent_otel_outcome="recovered"}
+            or
+              0 * agent:agent_otel_rated_episodes:increase1h
+          )
+          / (agent:agent_otel_rated_episodes:increase1h > 0)
+
+      - record: agent:agent_otel_relapse_rate:ratio1h
+        expr: |
+          sum by (job, gen_ai_agent_name) (
+              agent:agent_otel_onsets:increase1h{agent_otel_relapse="true"}
+            or
+              0 * agent:agent_otel_onsets:increase1h
+          )
+          / (sum by (job, gen_ai_agent_name) (agent:agent_otel_onsets:increase1h) > 0)
+
+      - record: agent:agent_otel_rtd_count:increase1h
+        expr: sum without (le) (agent:agent_otel_rtd_bucket:increase1h{le="+Inf"})
+
+      # An RTD is a whole number. Without ceil(), an agent that always takes one turn would read 0.5.
+      - record: agent:agent_otel_rtd:quantile1h
+        labels: {quantile: "0.5"}
+        expr: ceil(histogram_quantile(0.5, agent:agent_otel_rtd_bucket:increase1h)) >= 0
+      - record: agent:agent_otel_rtd:quantile1h
+        labels: {quantile: "0.9"}
+        expr: ceil(histogram_quantile(0.9, agent:agent_otel_rtd_bucket:increase1h)) >= 0
+      - record: agent:agent_otel_rtd:quantile1h
+        labels: {quantile: "0.99"}
+        expr: ceil(histogram_quantile(0.99, agent:agent_otel_rtd_bucket:increase1h)) >= 0
+
+      # Bands: low is 0 to 2, medium 3 to 6, high 7 up. A bound may read "2" or "2.0".
+      - record: agent:agent_otel_rtd_band:ratio1h
+        labels: {band: low}
+        expr: |
+          (
+            sum without (le) (agent:agent_otel_rtd_bucket:increase1h{le=~"2([.]0)?"})
+          )
+          / (agent:agent_otel_rtd_count:increase1h > 0)
+      - record: agent:agent_otel_rtd_band:ratio1h
+        labels: {band: medium}
+        expr: |
+          (
+            sum without (le) (agent:agent_otel_rtd_bucket:increase1h{le=~"6([.]0)?"})
+            - sum without (le) (agent:agent_otel_rtd_bucket:increase1h{le=~"2([.]0)?"})
+          )
+          / (agent:agent_otel_rtd_count:increase1h > 0)
+      - record: agent:agent_otel_rtd_band:ratio1h
+        labels: {band: high}
+        expr: |
+          (
+            sum without (le) (agent:agent_otel_rtd_bucket:increase1h{le=~"[+]Inf"})
+            - sum without (le) (agent:agent_otel_rtd_bucket:increase1h{le=~"6([.]0)?"})
+          )
+          / (agent:agent_otel_rtd_count:increase1h > 0)
+
+      # Fleet scores: the mean over the workers that report one, weighted by their turns in the last
+      # hour. A workflow has no agent label, so it matches the weight that sums a worker's agents.
+      - record: worker:agent_otel_turns:weight
+        expr: |
+          sum by (job, instance, gen_ai_agent_name) (worker:agent_otel_turns:increase1h) > 0
+          or sum by (job, instance) (worker:agent_otel_turns:increase1h) > 0
+      - record: agent:agent_otel_asi:mean
+        expr: |
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name) (
+            agent_otel_asi * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+          /
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name) (
+            agent_otel_asi ^ 0 * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+      - record: agent:agent_otel_asi_category:mean
+        expr: |
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_category) (
+            agent_otel_asi_category * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+          /
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_category) (
+            agent_otel_asi_category ^ 0 * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+      - record: agent:agent_otel_asi_dimension:mean
+        expr: |
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_dimension) (
+            agent_otel_asi_dimension * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+          /
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_dimension) (
+            agent_otel_asi_dimension ^ 0 * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+      - record: agent:agent_otel_drifting:mean
+        expr: |
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_kind) (
+            agent_otel_drifting * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )
+          /
+          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_kind) (
+            agent_otel_drifting ^ 0 * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          )

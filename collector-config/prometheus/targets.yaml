@@ -1,0 +1,3 @@
+- targets:
+    - 127.0.0.1:8889 # the agents' metrics
+    - 127.0.0.1:8888 # the Collector's own

@@ -1,0 +1,84 @@
+rule_files: [../rules/recording.yaml, ../rules/alerts.yaml]
+evaluation_interval: 1m
+group_eval_order: [agent-otel-recording, agent-otel-alerts]
+
+tests:
+  - name: drift fires for the agent and the workflow that drift
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="a"}', values: 150+10x5}
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="steady"}', values: 150+10x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: 1x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_workflow_name="w", agent_otel_kind="composite"}', values: 1x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="steady", agent_otel_kind="composite"}', values: 0x5}
+    alert_rule_test:
+      - alertname: AgentDrifting
+        eval_time: 5m
+        exp_alerts:
+          - &drifting
+            exp_labels: {severity: critical, job: s, gen_ai_agent_name: a}
+            exp_annotations:
+              summary: a has drifted from its baseline
+              description: Its stability index was below the threshold in three windows in a row.
+              runbook_url: docs/runbook.md#agentdrifting
+          - exp_labels: {severity: critical, job: s, gen_ai_workflow_name: w}
+            exp_annotations:
+              summary: w has drifted from its baseline
+              description: Its stability index was below the threshold in three windows in a row.
+              runbook_url: docs/runbook.md#agentdrifting
+      - {alertname: AgentDimensionCollapsed, eval_time: 5m, exp_alerts: []}
+
+  - name: a low score, an early warning, a minority of the traffic or a trickle of it fires nothing
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="dip"}', values: 150+10x5}
+      - {series: 'agent_otel_asi{job="s", instance="1", gen_ai_agent_name="dip"}', values: 0.6x5}
+      - {series: 'agent_otel_asi_dimension{job="s", instance="1", gen_ai_agent_name="dip", agent_otel_dimension="output_length"}', values: 0.1x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="dip", agent_otel_kind="warning"}', values: 1x5}
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="few"}', values: 150+10x5}
+      - {series: 'agent_otel_turns_total{job="s", instance="2", gen_ai_agent_name="few"}', values: 300+20x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="few", agent_otel_kind="composite"}', values: 1x5}
+      - {series: 'agent_otel_drifting{job="s", instance="2", gen_ai_agent_name="few", agent_otel_kind="composite"}', values: 0x5}
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="trickle"}', values: 0+1x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="trickle", agent_otel_kind="composite"}', values: 1x5}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="trickle", agent_otel_kind="dimension"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: AgentDrifting, eval_time: 5m, exp_alerts: []}
+      - {alertname: AgentDimensionCollapsed, eval_time: 5m, exp_alerts: []}
+
+  - name: drift keeps firing through a restart, and ends when the score is back
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="old", gen_ai_agent_name="a"}', values: 150+5x10 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="old", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: 1x10 stale}
+      # The new worker has a score after ten minutes, and no verdict of its own for long after.
+      - {series: 'agent_otel_turns_total{job="s", instance="new", gen_ai_agent_name="a"}', values: _x11 0+5x60}
+      - {series: 'agent_otel_asi{job="s", instance="new", gen_ai_agent_name="a"}', values: _x21 0.6x19 0.95x30}
+      - {series: 'agent_otel_drifting{job="s", instance="new", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: _x21 0x50}
+    alert_rule_test:
+      - {alertname: AgentDrifting, eval_time: 18m, exp_alerts: [*drifting]}
+      - {alertname: AgentDrifting, eval_time: 40m, exp_alerts: [*drifting]}
+      - {alertname: AgentDrifting, eval_time: 60m, exp_alerts: []}
+
+  - name: a collapsed dimension fires under a healthy index, is named, and outlasts a restart
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="old", gen_ai_agent_name="a"}', values: 150+10x5 stale}
+      - {series: 'agent_otel_asi{job="s", instance="old", gen_ai_agent_name="a"}', values: 0.86x5 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="old", gen_ai_agent_name="a", agent_otel_kind="dimension"}', values: 1x5 stale}
+      - {series: 'agent_otel_asi_dimension{job="s", instance="old", gen_ai_agent_name="a", agent_otel_dimension="tool_selection"}', values: 0.2x5 stale}
+      - {series: 'agent_otel_asi_dimension{job="s", instance="old", gen_ai_agent_name="a", agent_otel_dimension="output_length"}', values: 0.9x5 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="new", gen_ai_agent_name="a"}', values: _x6 0+5x40}
+      - {series: 'agent_otel_asi_dimension{job="s", instance="new", gen_ai_agent_name="a", agent_otel_dimension="tool_selection"}', values: _x16 0.2x30}
+    alert_rule_test:
+      - alertname: AgentDimensionCollapsed
+        eval_time: 5m
+        exp_alerts:
+          - &collapsed
+            exp_labels: {severity: warning, job: s, gen_ai_agent_name: a}
+            exp_annotations:
+              summary: A dimension of a has collapsed
+              description: One dimension was below its threshold in three windows in a row. The lowest is tool_selection, at 0.20.
+              runbook_url: docs/runbook.md#agentdimensioncollapsed
+      - {alertname: AgentDimensionCollapsed, eval_time: 40m, exp_alerts: [*collapsed]}
+      - {alertname: AgentDrifting, eval_time: 5m, exp_alerts: []}

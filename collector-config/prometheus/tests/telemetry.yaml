@@ -1,0 +1,53 @@
+rule_files: [../rules/recording.yaml, ../rules/alerts.yaml]
+evaluation_interval: 1m
+group_eval_order: [agent-otel-recording, agent-otel-alerts]
+
+tests:
+  - name: steady loss fires
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_dropped_total{job="s", agent_otel_reason="damaged_snapshot"}', values: 0+5x20}
+      - {series: 'otelcol_exporter_send_failed_spans_total{job="agent-otel-collector"}', values: 0+120x20}
+      - {series: 'otelcol_exporter_send_failed_metric_points_total{job="agent-otel-collector"}', values: 0+60x20}
+    alert_rule_test:
+      - alertname: AgentTelemetryDropped
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: s, agent_otel_reason: damaged_snapshot}
+            exp_annotations:
+              summary: "s keeps dropping telemetry: damaged_snapshot"
+              description: 100 were dropped in the last hour, so its numbers are incomplete.
+              runbook_url: docs/runbook.md#agenttelemetrydropped
+      - alertname: AgentCollectorDropping
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: agent-otel-collector}
+            exp_annotations:
+              summary: The Collector keeps refusing or losing telemetry
+              description: 3 spans and metric points a second do not get through.
+              runbook_url: docs/runbook.md#agentcollectordropping
+
+  - name: one burst of loss, or tools called outside turns, fire nothing
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_dropped_total{job="s", agent_otel_reason="damaged_snapshot"}', values: 0 500x20}
+      - {series: 'agent_otel_dropped_total{job="s", agent_otel_reason="orphan_tool_call"}', values: 0+50x20}
+      - {series: 'otelcol_receiver_refused_spans_total{job="agent-otel-collector"}', values: 0 500x20}
+    alert_rule_test:
+      - {alertname: AgentTelemetryDropped, eval_time: 15m, exp_alerts: []}
+      - {alertname: AgentCollectorDropping, eval_time: 15m, exp_alerts: []}
+
+  - name: a Collector that stays down fires, and one that restarts does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="agent-otel-collector", instance="127.0.0.1:8889"}', values: 1 0 0 1x5 0x10}
+    alert_rule_test:
+      - {alertname: AgentCollectorDown, eval_time: 2m, exp_alerts: []}
+      - alertname: AgentCollectorDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: agent-otel-collector}
+            exp_annotations:
+              summary: Prometheus cannot reach the Collector
+              description: Until it can, the alerts on agents see nothing new.
+              runbook_url: docs/runbook.md#agentcollectordown

@@ -1,0 +1,244 @@
+"""The Grafana dashboard. Its queries read the recording rules, so it shows what the alerts see."""
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.models import common as style
+from grafana_foundation_sdk.models import dashboard as model
+
+DATASOURCE = style.DataSourceRef(type_val="prometheus", uid="${datasource}")
+SELECTED = 'job=~"$service", gen_ai_agent_name=~"$agent"'
+# A series has one of the two labels. Workflows show while the selector is on All.
+WHO = "{{gen_ai_agent_name}}{{gen_ai_workflow_name}}"
+
+# From which value up each colour applies.
+SCORE = {None: "red", 0.75: "yellow", 0.85: "green"}
+DIMENSION = {None: "red", 0.5: "green"}
+RECOVERY = {None: "red", 0.5: "yellow", 0.7: "green"}
+RTD = {None: "green", 3: "yellow", 7: "red"}
+OPEN_FOR = {None: "green", 7: "yellow", 10: "red"}
+
+
+def select(series, *matchers):
+    return f"{series}{{{', '.join([SELECTED, *matchers])}}}"
+
+
+def per_agent(aggregate, expression, *labels):
+    return f"{aggregate} by ({', '.join(['gen_ai_agent_name', *labels])}) ({expression})"
+
+
+def thresholds(colours):
+    steps = [model.Threshold(value=value, color=colour) for value, colour in colours.items()]
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
+
+
+def query(expression, legend):
+    return prometheus.Dataquery().ref_id("A").expr(expression).legend_format(legend)
+
+
+def describe(panel, title, description, unit):
+    return panel.title(title).description(description).unit(unit).datasource(DATASOURCE)
+
+
+def headline(title, description, expression, colours, unit="none"):
+    return (
+        describe(stat.Panel(), title, description, unit)
+        .with_target(query(expression, WHO).instant())
+        .thresholds(thresholds(colours))
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .text_mode(style.BigValueTextMode.VALUE_AND_NAME)
+        .color_mode(style.BigValueColorMode.VALUE)
+        .no_value("Not known yet")
+        .span(6)
+        .height(5)
+    )
+
+
+def chart(title, description, expression, by=None, unit="short", lines=None):
+    legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
+    panel = (
+        describe(timeseries.Panel(), title, description, unit)
+        .with_target(query(expression, f"{WHO} {{{{{by}}}}}" if by else WHO).range())
+        .legend(legend.placement(style.LegendPlacement.BOTTOM))
+        .min(0)
+        .span(8)
+        .height(8)
+    )
+    if lines:
+        dashed = common.GraphThresholdsStyleConfig().mode(style.GraphThresholdsStyleMode.DASHED)
+        panel.thresholds(thresholds(lines)).thresholds_style(dashed)
+    return panel
+
+
+def fraction(*args, unit="percentunit", **kwargs):
+    return chart(*args, unit=unit, **kwargs).max(1)
+
+
+ASI = select("agent:agent_otel_asi:mean")
+RECOVERY_RATE = select("agent:agent_otel_recovery_rate:ratio1h")
+RECOVERY_RATE_MEANS = (
+    "Recovered episodes over those recovered, unrecovered or never resumed, in the last hour."
+)
+
+
+def now():
+    yield headline(
+        "Stability index", "1 is the baseline's behaviour. Three windows below 0.75 are drift.", ASI, SCORE
+    ).decimals(2)
+    yield headline("Recovery rate", RECOVERY_RATE_MEANS, RECOVERY_RATE, RECOVERY, "percentunit")
+    yield headline(
+        "RTD, 90th percentile",
+        "Turns from onset to recovery, in the last hour. It leaves out episodes that never recover.",
+        select("agent:agent_otel_rtd:quantile1h", 'quantile="0.9"'),
+        RTD,
+    )
+    yield headline(
+        "Longest open episode",
+        "In turns, on any worker.",
+        per_agent("max", select("agent_otel_longest_open_episode")),
+        OPEN_FOR,
+    )
+
+
+def recovery():
+    yield fraction("Recovery rate", RECOVERY_RATE_MEANS, RECOVERY_RATE, lines=RECOVERY)
+    yield chart(
+        "RTD quantiles",
+        "Turns from onset to recovery, in the last hour.",
+        select("agent:agent_otel_rtd:quantile1h"),
+        by="quantile",
+    )
+    yield fraction(
+        "RTD bands",
+        "The share of the last hour's recoveries that were low (0 to 2 turns), medium (3 to 6) or high.",
+        select("agent:agent_otel_rtd_band:ratio1h"),
+        by="band",
+    )
+    yield chart(
+        "Episodes closed in the last hour",
+        "An unknown outcome was cut short by shutdown or eviction, and is outside the recovery rate.",
+        select("agent:agent_otel_episodes:increase1h"),
+        by="agent_otel_outcome",
+    )
+    yield fraction(
+        "Relapse rate",
+        "The share of the last hour's onsets that came within 10 turns of a recovery.",
+        select("agent:agent_otel_relapse_rate:ratio1h"),
+    )
+    durations = select("agent:agent_otel_recovery_duration_seconds_bucket:increase1h")
+    yield chart(
+        "Time to recover, 90th percentile",
+        "From onset to recovery, in the last hour.",
+        f"histogram_quantile(0.9, {durations}) >= 0",
+        unit="s",
+    )
+
+
+def drift():
+    weighted = "The mean over workers, weighted by their turns."
+    yield fraction("Stability index", weighted, ASI, unit="none", lines=SCORE)
+    yield fraction(
+        "Categories",
+        weighted,
+        select("agent:agent_otel_asi_category:mean"),
+        by="agent_otel_category",
+        unit="none",
+    )
+    yield fraction(
+        "Dimensions",
+        "The lowest one says what changed.",
+        select("agent:agent_otel_asi_dimension:mean"),
+        by="agent_otel_dimension",
+        unit="none",
+        lines=DIMENSION,
+    )
+    yield fraction(
+        "Traffic on workers that report drift",
+        "The composite and dimension alerts fire above one half.",
+        select("agent:agent_otel_drifting:mean"),
+        by="agent_otel_kind",
+    )
+    yield chart(
+        "Dimensions present",
+        "How much of each category the index can see.",
+        per_agent("min", select("agent_otel_asi_coverage"), "gen_ai_workflow_name", "agent_otel_category"),
+        by="agent_otel_category",
+    )
+    yield fraction(
+        "Baseline progress",
+        "Of the worker that is furthest behind. A worker has no score until it reaches 100%.",
+        per_agent("min", select("agent_otel_baseline_progress"), "gen_ai_workflow_name"),
+    )
+
+
+def activity():
+    yield chart(
+        "Turns in 5 minutes",
+        "An unstable turn has at least one signal.",
+        select("agent:agent_otel_turns:increase5m"),
+        by="agent_otel_state",
+    )
+    yield chart(
+        "Signals in 5 minutes",
+        "Why turns were unstable.",
+        select("agent:agent_otel_signals:increase5m"),
+        by="agent_otel_signal",
+    )
+    failed = select("agent:agent_otel_tool_calls:increase5m", 'error_type!=""')
+    yield chart(
+        "Failed tool calls in 5 minutes",
+        "The ten tools that fail most.",
+        f"topk(10, {per_agent('sum', failed, 'gen_ai_tool_name')})",
+        by="gen_ai_tool_name",
+    )
+    yield chart(
+        "Open episodes",
+        "Held by a worker now. A suspended conversation's episode is in its snapshot, not here.",
+        per_agent("sum", select("agent_otel_open_episodes")),
+    )
+    yield chart(
+        "Workers",
+        "Processes that reported in the last 5 minutes.",
+        per_agent("count", per_agent("group", select("agent_otel_turns_total"), "job", "instance")),
+    )
+    yield chart(
+        "Dropped in 5 minutes",
+        "What the selected services could not measure, by reason.",
+        'sum by (agent_otel_reason) (agent:agent_otel_dropped:increase5m{job=~"$service"})',
+        by="agent_otel_reason",
+    )
+
+
+def selector(name, label, matchers=""):
+    return (
+        dashboard.QueryVariable(name)
+        .label(name.capitalize())
+        .datasource(DATASOURCE)
+        .query(f"label_values(agent_otel_turns_total{matchers}, {label})")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+        .multi(True)
+        .include_all(True)
+        .all_value(".*")
+        .current(model.VariableOption(selected=True, text="All", value="$__all"))
+    )
+
+
+def build():
+    board = (
+        dashboard.Dashboard("Agent stability")
+        .uid("agent-otel")
+        .tags(["agent-otel"])
+        .time("now-3h", "now")
+        .refresh("1m")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
+        .with_variable(selector("service", "job"))
+        .with_variable(selector("agent", "gen_ai_agent_name", '{job=~"$service"}'))
+    )
+    for section in (now, recovery, drift, activity):
+        board.with_row(dashboard.Row(section.__name__.capitalize()))
+        for panel in section():
+            board.with_panel(panel)
+    built = board.build()
+    for number, panel in enumerate(built.panels, start=1):
+        panel.id_val = number
+    return built

@@ -1,0 +1,32 @@
+# Tests against a real Collector and Prometheus. Both are built with Go from the versions pinned in
+# tests/backends/rig, once, into a cache outside the tree. Nothing else in the project needs Go.
+
+RIG := tests/backends/rig
+RIG_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/agent-otel
+# Named after the pins, not dated, so that a fresh clone finds what an earlier one built.
+rig_folder = $(RIG_CACHE)/$(1)-$(firstword $(shell cat $(sort $(wildcard $(RIG)/$(1)/*)) | cksum))
+OTELCOL := $(call rig_folder,otelcol)/otelcol
+PROMETHEUS := $(call rig_folder,prometheus)/prometheus
+PROMTOOL := $(dir $(PROMETHEUS))promtool
+BACKENDS_READY := $(VENV)/.backends-ready
+
+.PHONY: test-backends collector-config
+
+test-backends: $(BACKENDS_READY) $(OTELCOL) $(PROMETHEUS) $(PROMTOOL) ## Test against a real Collector, Prometheus and gunicorn (needs Go)
+	PATH="$(dir $(OTELCOL)):$(dir $(PROMETHEUS)):$$PATH" $(PYTHON) -m pytest tests/backends $(PYTEST_ARGS)
+
+collector-config: $(BACKENDS_READY) ## Regenerate the recording rules and the dashboard
+	$(PYTHON) collector-config/source/generate.py
+
+$(BACKENDS_READY): requirements/backends.txt $(READY)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r requirements/backends.txt
+	touch $@
+
+# Built under another name first, so that an interrupted build leaves nothing that looks finished.
+go_build = CGO_ENABLED=0 go build -C $(RIG)/$(1) -o $(abspath $@).partial $(2) && mv $@.partial $@
+
+$(OTELCOL):
+	$(call go_build,otelcol,.)
+
+$(PROMETHEUS) $(PROMTOOL):
+	$(call go_build,prometheus,github.com/prometheus/prometheus/cmd/$(@F))

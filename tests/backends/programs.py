@@ -1,0 +1,211 @@
+"""The real programs, run on loopback from a copy of collector-config/."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.parse
+import urllib.request
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+CONFIG = ROOT / "collector-config"
+PATIENCE = 90  # seconds; only a failing test waits this long
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def fetch(url, body=None, method=None):
+    with _direct.open(urllib.request.Request(url, body, method=method), timeout=PATIENCE) as response:
+        return response.read().decode()
+
+
+def eventually(check):
+    """Call `check` until it stops failing, and return its result."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return check()
+        except (AssertionError, OSError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def environment(**variables):
+    """This process's environment, less anything that would send telemetry elsewhere."""
+    foreign = re.compile(r"OTEL_.*|BACKEND_.*|COLLECTOR_HOST|TRACE_FILE|.*_PROXY", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not foreign.fullmatch(name)} | variables
+
+
+def run(*command, **variables):
+    """Run a command to its end and return what it printed."""
+    done = subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def cli(*arguments, **variables):
+    return run(Path(sys.executable).with_name("agent-otel"), *arguments, **variables)
+
+
+class Server:
+    def __init__(self, command, folder, ports, **variables):
+        self._command, self._folder, self._ports, self._variables = command, folder, ports, variables
+        self.log = folder / f"{Path(command[0]).name}.log"
+
+    def start(self):
+        with self.log.open("a") as log:
+            self._process = subprocess.Popen(
+                self._command, cwd=self._folder, env=environment(**self._variables), stdout=log, stderr=log
+            )
+        try:
+            eventually(self._check_listening)
+        except BaseException:
+            self.kill()
+            raise
+
+    def _check_listening(self):
+        if self._process.poll() is not None:
+            raise RuntimeError(f"{self._command[0]} exited:\n{self.log.read_text()}")
+        for port in self._ports:
+            socket.create_connection(("127.0.0.1", port)).close()
+
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def stop(self):
+        self._process.terminate()
+        try:
+            self._process.wait(30)
+        finally:
+            self.kill()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
+
+class Deployment:
+    """collector-config/ as shipped, but on free ports and scraping every second."""
+
+    def __init__(self, folder):
+        self.folder = shutil.copytree(CONFIG, folder / "collector-config")
+        self.ports = dict(zip((4317, 4318, 8888, 8889, 9090), free_ports(5), strict=True))
+        for name in ("local.yaml", "forward.yaml", "prometheus/targets.yaml"):
+            self._edit(name, r"\b(4317|4318|8888|8889)\b", lambda port: str(self.ports[int(port[0])]))
+        self._edit("prometheus/prometheus.yaml", "_interval: 30s", "_interval: 1s")
+        self.trace_file = self.folder / "traces/traces.jsonl"
+
+    def _edit(self, name, pattern, replacement):
+        path = self.folder / name
+        path.write_text(re.sub(pattern, replacement, path.read_text()))
+
+    def url(self, usual_port):
+        return f"http://127.0.0.1:{self.ports[usual_port]}"
+
+    def collector(self, config="local.yaml", **variables):
+        ports = [self.ports[4317], self.ports[4318]]
+        return Server(["otelcol", "--config", config], self.folder, ports, **variables)
+
+    def prometheus(self):
+        command = [
+            "prometheus",
+            "--config.file=prometheus/prometheus.yaml",
+            f"--web.listen-address=127.0.0.1:{self.ports[9090]}",
+            "--enable-feature=exemplar-storage",
+        ]
+        return Server(command, self.folder, [self.ports[9090]])
+
+    def exporting(self, service, protocol="http/protobuf"):
+        """The variables that point an agent at this Collector."""
+        return {
+            "OTEL_SERVICE_NAME": service,
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+            "OTEL_EXPORTER_OTLP_ENDPOINT": self.url(4317 if protocol == "grpc" else 4318),
+        }
+
+    def api(self, path, **parameters):
+        return json.loads(fetch(f"{self.url(9090)}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"))[
+            "data"
+        ]
+
+    def query(self, expression, *labels):
+        """A query's values, keyed by the value of one label or by a tuple of several."""
+        values = {}
+        for row in self.api("query", query=expression)["result"]:
+            key = tuple(row["metric"].get(label, "") for label in labels)
+            key = key[0] if len(key) == 1 else key
+            assert key not in values, f"{expression} has several series for {key}"
+            values[key] = float(row["value"][1])
+        return values
+
+    def expect(self, expression, *labels, to_be):
+        """Wait until a query gives `to_be`: a number, or a dictionary as from `query`."""
+
+        def check():
+            values = self.query(expression, *labels)
+            assert (values if labels else values.get(())) == to_be, expression
+
+        eventually(check)
+
+    def spans(self):
+        """The spans in the Collector's trace file, each as one dictionary of attributes."""
+        written = self.trace_file.read_text().split("\n")[:-1]  # the last line may be unfinished
+        return [
+            _attributes(group["resource"]) | _attributes(span)
+            for line in written
+            for group in json.loads(line)["resourceSpans"]
+            for scope in group["scopeSpans"]
+            for span in scope["spans"]
+        ]
+
+
+def _attributes(owner):
+    return {each["key"]: _value(each["value"]) for each in owner.get("attributes", [])}
+
+
+def _value(tagged):
+    ((kind, value),) = tagged.items()
+    if kind == "arrayValue":
+        return [_value(each) for each in value.get("values", [])]
+    return int(value) if kind == "intValue" else value
+
+
+@contextmanager
+def paced_agent(**variables):
+    """Runs paced_agent.py. Yields a function that has it hold conversations, and returns turn times."""
+    command = [sys.executable, Path(__file__).with_name("paced_agent.py")]
+    variables = {"OTEL_METRIC_EXPORT_INTERVAL": "500", "OTEL_BSP_SCHEDULE_DELAY": "200"} | variables
+    with subprocess.Popen(
+        command, env=environment(**variables), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as agent:
+
+        def converse(conversations):
+            print(conversations, file=agent.stdin, flush=True)
+            return json.loads(agent.stdout.readline())
+
+        try:
+            yield converse
+            agent.stdin.close()
+            assert agent.wait(PATIENCE) == 0
+        finally:
+            agent.kill()
