@@ -1,1 +1,105 @@
 """Measure how LLM agents wobble, recover and drift, with OpenTelemetry."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from agent_otel._version import __version__
+from agent_otel.engine.detectors.plan import DEFAULT_DETECTORS
+from agent_otel.engine.episodes import EpisodeSettings
+from agent_otel.engine.events import ConversationState, Episode, EpisodeEvent
+from agent_otel.tracing import runtime as _runtime
+from agent_otel.tracing.conversations import (
+    conversation,
+    conversation_state,
+    end_conversation,
+    suspend_conversation,
+)
+from agent_otel.tracing.scopes import bind_context
+from agent_otel.tracing.tool_scope import ToolHandle
+from agent_otel.tracing.tools import tool
+from agent_otel.tracing.turn_scope import TurnHandle
+from agent_otel.tracing.turns import current_turn, turn
+
+if TYPE_CHECKING:
+    from agent_otel.engine.stability.results import Alert, Cleared, Learned, Window
+    from agent_otel.engine.stability.settings import StabilitySettings
+    from agent_otel.offline.analysis import analyze
+    from agent_otel.offline.baselines import Baseline
+    from agent_otel.offline.report import Report
+    from agent_otel.offline.sources import InputError
+    from agent_otel.pipeline.hooks import on_event, remove_hook
+    from agent_otel.pipeline.lifecycle import configure, flush, shutdown
+    from agent_otel.pipeline.processor import StabilityProcessor
+    from agent_otel.pipeline.sampler import RecordingSampler
+
+# Imported on first use, so that a library that only decorates pays for neither the SDK nor numpy.
+_LATE = {
+    "engine.stability.results": ["Alert", "Cleared", "Learned", "Window"],
+    "engine.stability.settings": ["StabilitySettings"],
+    "offline.analysis": ["analyze"],
+    "offline.baselines": ["Baseline"],
+    "offline.report": ["Report"],
+    "offline.sources": ["InputError"],
+    "pipeline.hooks": ["on_event", "remove_hook"],
+    "pipeline.lifecycle": ["configure", "flush", "shutdown"],
+    "pipeline.processor": ["StabilityProcessor"],
+    "pipeline.sampler": ["RecordingSampler"],
+}
+_PUBLIC_MODULES = ("detectors", "embeddings", "evals", "testing")
+
+__all__ = [
+    "DEFAULT_DETECTORS",
+    "Alert",
+    "Baseline",
+    "Cleared",
+    "ConversationState",
+    "Episode",
+    "EpisodeEvent",
+    "EpisodeSettings",
+    "InputError",
+    "Learned",
+    "RecordingSampler",
+    "Report",
+    "StabilityProcessor",
+    "StabilitySettings",
+    "ToolHandle",
+    "TurnHandle",
+    "Window",
+    "__version__",
+    "analyze",
+    "bind_context",
+    "configure",
+    "conversation",
+    "conversation_state",
+    "current_turn",
+    "end_conversation",
+    "flush",
+    "on_event",
+    "remove_hook",
+    "shutdown",
+    "suspend_conversation",
+    "tool",
+    "turn",
+]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name in _PUBLIC_MODULES:
+            return import_module(f"{__name__}.{name}")
+        for module, names in _LATE.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"{__name__}.{module}"), name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_PUBLIC_MODULES]
+
+
+def _adopt() -> _runtime.Recorder | None:
+    from agent_otel.pipeline.lifecycle import adopt
+
+    return adopt()
+
+
+_runtime.process.adopt = _adopt

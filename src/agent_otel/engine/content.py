@@ -72,10 +72,10 @@ class Copy:
         self._nodes_left -= 1
         if kind is str:
             self.size += len(value)
-            return value if len(value) <= MAX_KEPT_TEXT else self._shorten(value)  # type: ignore[no-any-return]
+            return value if len(value) <= MAX_KEPT_TEXT else self._shorten(value)
         if value is None or kind is bool or kind is float or (kind is int and value.bit_length() < 1024):
             self.size += 4
-            return value
+            return value  # type: ignore[no-any-return]
         if depth == 0 or self._nodes_left <= 0:
             self.complete = False
             return _OMITTED

@@ -11,7 +11,7 @@ from agent_otel.engine.turns import Turn
 
 MAIN_LANE = ""
 """The lane of agents that are not nested inside another's turn."""
-MAX_LANES = 64
+MAX_LANES = 256
 
 
 class Sequence:
@@ -49,7 +49,7 @@ class Sequence:
 
 
 class Conversation:
-    __slots__ = ("closing", "id", "in_flight", "key", "lanes", "last_active", "notes")
+    __slots__ = ("claims", "closing", "id", "in_flight", "key", "lanes", "last_active", "notes", "running")
 
     def __init__(self, key: Hashable, conversation_id: str | None, now: float) -> None:
         self.key = key
@@ -58,6 +58,9 @@ class Conversation:
         self.notes: dict[Any, Any] = {}
         self.last_active = now
         self.in_flight = 0
+        self.running: list[Any] = []
+        self.claims: dict[Any, Any] = {}
+        """These two are the caller's own record of the turns in flight and the lanes that they hold."""
         self.closing: str | None = None
         """Why it has left the table, while turns that began before are still running."""
 
@@ -114,8 +117,9 @@ class Conversations:
             if len(conversation.lanes) >= MAX_LANES:
                 nested = [name for name in conversation.lanes if name != MAIN_LANE]
                 calm = (name for name in nested if conversation.lanes[name].episodes.open is None)
-                self._close_sequence(conversation.lanes.pop(next(calm, nested[0])), "evicted")
-                self.evictions += 1
+                evicted = conversation.lanes.pop(next(calm, nested[0]))
+                self.evictions += evicted.episodes.open is not None
+                self._close_sequence(evicted, "evicted")
             name = f"{self._run}-{next(self._serials):x}"
             found = conversation.lanes[lane] = Sequence(Episodes(conversation.id, name))
         return found

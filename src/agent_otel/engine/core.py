@@ -96,7 +96,7 @@ class Engine:
         self, turn: Turn, conversation: Conversation, lane: str = MAIN_LANE, advice: Advice = NO_ADVICE
     ) -> Verdict:
         sequence = self.conversations.sequence(conversation, lane)
-        index = sequence.next_index if turn.index is None else turn.index
+        index = sequence.next_index if turn.turn_index is None else turn.turn_index
         if turn.flags is None:
             signals = self._detect(turn, sequence, conversation, advice)
             flagged_recovered = turn.marked_recovered
@@ -138,6 +138,28 @@ class Engine:
             nested_episodes=tuple(episodes.values()),
         )
 
+    def take_out(self, key: Hashable, now: float) -> Conversation | None:
+        """Forgets a conversation without closing its episodes, for another process to go on with."""
+        conversation = self.conversations.find(key, now)
+        if conversation is None:
+            return None
+        taken = Conversation(key, conversation.id, now)
+        taken.lanes, conversation.lanes = conversation.lanes, {}
+        self.unstable.difference_update(taken.lanes.values())
+        self.conversations.end(key, "evicted")
+        return taken
+
+    def put_back(self, conversation_id: str, lanes: dict[str, Sequence], now: float) -> bool:
+        """Returns False, and changes nothing, if this engine has seen as much of the conversation."""
+        conversation = self.conversations.touch(conversation_id, conversation_id, now)
+        if conversation.lanes and _turns_in(conversation.lanes) >= _turns_in(lanes):
+            return False
+        for stale in conversation.lanes.values():
+            self._close(stale, "evicted")
+        conversation.lanes = lanes
+        self.unstable.update(sequence for sequence in lanes.values() if sequence.episodes.open)
+        return True
+
     def _detect(
         self, turn: Turn, sequence: Sequence, conversation: Conversation, advice: Advice
     ) -> list[Signal]:
@@ -169,6 +191,10 @@ class Engine:
         self.unstable.discard(sequence)
         if (event := sequence.episodes.abandon(why)) is not None:
             self.closings.append(event)
+
+
+def _turns_in(lanes: dict[str, Sequence]) -> int:
+    return sum(sequence.turns for sequence in lanes.values())
 
 
 def _reported(flags: Flags) -> list[Signal]:

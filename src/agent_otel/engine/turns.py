@@ -107,7 +107,7 @@ class Turn(NamedTuple):
     marks: tuple[Mark, ...] = ()
     marked_recovered: bool = False
     flags: Flags | None = None
-    index: int | None = None
+    turn_index: int | None = None
     """Set only where the source numbers its turns; otherwise the engine does."""
     started: float | None = None
     ended: float | None = None

@@ -21,7 +21,7 @@ class SignalLog:
         if not isinstance(signals, Mapping):
             raise ValueError('"signals" must be an object with "instability" and "recovered"')
         flags = Flags(_flag(signals, "instability"), _flag(signals, "recovered"))
-        turn = Turn(str(record.get("agent") or DEFAULT_AGENT), str(name), flags=flags, index=index)
+        turn = Turn(str(record.get("agent") or DEFAULT_AGENT), str(name), flags=flags, turn_index=index)
         if self._turns.setdefault(str(name), {}).setdefault(index, turn) != turn:
             raise ValueError(f"turn {index} of {name!r} appears twice, with different flags")
 

@@ -1,0 +1,25 @@
+"""The `agent-otel` command."""
+
+from importlib import import_module
+
+import click
+
+from agent_otel._version import __version__
+
+_COMMANDS = ("demo", "analyze", "baseline")
+
+
+class _LateGroup(click.Group):
+    """Each command is the `command` of the module with its name, imported only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_LateGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="agent-otel")
+def main() -> None:
+    """Measure how LLM agents wobble, recover and drift."""

@@ -1,0 +1,29 @@
+"""The built-in detectors, for tuning, and what a custom detector is given.
+
+A custom detector is a plain callable of `(turn)` or `(turn, history)`. It returns something false
+for a stable turn; otherwise `True`, a one-line reason, a `Signal`, or a list of those.
+"""
+
+from agent_otel.engine.detectors.decisions import Contradiction
+from agent_otel.engine.detectors.latency import LatencySpike
+from agent_otel.engine.detectors.loops import Loop, RetryLoop
+from agent_otel.engine.detectors.plan import exempt, only
+from agent_otel.engine.detectors.schemas import SchemaMismatch
+from agent_otel.engine.events import Signal
+from agent_otel.engine.history import History
+from agent_otel.engine.turns import Reply, ToolCall, Turn
+
+__all__ = [
+    "Contradiction",
+    "History",
+    "LatencySpike",
+    "Loop",
+    "Reply",
+    "RetryLoop",
+    "SchemaMismatch",
+    "Signal",
+    "ToolCall",
+    "Turn",
+    "exempt",
+    "only",
+]

@@ -1,0 +1,150 @@
+"""Carries a conversation to another process: indices, loop history and open episodes, but no content.
+
+A snapshot is `ao1.` followed by URL-safe base64 of zlib-compressed JSON. Users store these, so
+every released version must stay readable.
+"""
+
+import base64
+import json
+import math
+import zlib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from agent_otel.engine.content import clean_name, digest
+from agent_otel.engine.conversations import MAX_LANES, Conversation, Sequence
+from agent_otel.engine.episodes import MAX_JOBS, Episodes, Job, OpenEpisode
+from agent_otel.engine.history import KEPT_CALLS, KEPT_REPLIES, PastCall
+
+PREFIX = "ao1."
+MAX_BYTES = 2_000_000
+
+_T = TypeVar("_T")
+
+
+class DamagedSnapshot(ValueError):
+    """The message says what is wrong, and quotes nothing of the snapshot."""
+
+
+def encode(conversation: Conversation, epoch: float) -> str:
+    """`epoch` is the Unix time at which the engine's clock read zero."""
+    state = {
+        "conversation": digest(conversation.id or ""),
+        "lanes": {lane: _dump_sequence(sequence, epoch) for lane, sequence in conversation.lanes.items()},
+    }
+    packed = zlib.compress(json.dumps(state, separators=(",", ":")).encode(), 1)
+    return PREFIX + base64.urlsafe_b64encode(packed).decode()
+
+
+def decode(snapshot: object, conversation_id: str, epoch: float) -> dict[str, Sequence]:
+    if isinstance(snapshot, bytes):  # as key-value stores return it
+        snapshot = snapshot[:MAX_BYTES].decode("latin-1")
+    if not isinstance(snapshot, str):
+        raise DamagedSnapshot(f"it is a {type(snapshot).__name__}, not a string")
+    text = snapshot[:MAX_BYTES].strip()
+    if not text.startswith(PREFIX):
+        raise DamagedSnapshot("it is not a snapshot, or a newer release wrote it")
+    try:
+        inflater = zlib.decompressobj()
+        state = json.loads(inflater.decompress(base64.urlsafe_b64decode(text[len(PREFIX) :]), MAX_BYTES))
+        if not inflater.eof:  # only then has the checksum been verified
+            raise ValueError
+        belongs = state["conversation"] == digest(conversation_id)
+        lanes = list(state["lanes"].items())[:MAX_LANES]
+        sequences = {lane: _load_sequence(saved, conversation_id, epoch) for lane, saved in lanes}
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, zlib.error):
+        raise DamagedSnapshot("it was cut short or altered") from None
+    if not belongs:
+        raise DamagedSnapshot("it belongs to another conversation")
+    return sequences
+
+
+def _dump_sequence(sequence: Sequence, epoch: float) -> dict[str, Any]:
+    episodes = sequence.episodes
+    return {
+        "sequence": episodes.sequence,
+        "turns": sequence.turns,
+        "next_index": sequence.next_index,
+        "agent": sequence.agent,
+        "signals": sequence.signals,
+        "calls": sequence.calls,
+        "replies": sequence.replies,
+        "last_recovery": episodes.last_recovery,
+        "excused": list(episodes.excused),
+        "episode": episodes.open and _dump_episode(episodes.open, epoch),
+    }
+
+
+def _load_sequence(saved: Any, conversation_id: str, epoch: float) -> Sequence:
+    episodes = Episodes(conversation_id, _name(saved["sequence"]))
+    episodes.last_recovery = _optional(saved["last_recovery"], int)
+    episodes.excused = _jobs(saved["excused"])
+    episodes.open = None if saved["episode"] is None else _load_episode(saved["episode"], epoch)
+    sequence = Sequence(episodes)
+    sequence.turns, sequence.next_index = _typed(saved["turns"], int), _typed(saved["next_index"], int)
+    sequence.agent = _optional(saved["agent"], str)
+    sequence.signals = _names(saved["signals"])
+    sequence.calls = tuple(_load_call(*call) for call in saved["calls"][-KEPT_CALLS:])
+    sequence.replies = tuple(_typed(reply, int) for reply in saved["replies"][-KEPT_REPLIES:])
+    return sequence
+
+
+def _load_call(name: Any, key: Any, identity: Any, failure: Any, batch: Any) -> PastCall:
+    digests = [_optional(value, int) for value in (key, identity, failure)]
+    return PastCall(_name(name), digests[0], digests[1], digests[2], _typed(batch, int))
+
+
+_COUNTS = ("onset", "turns", "attempts", "quiet_turns")
+_SWITCHES = ("relapse", "needs_mark", "distrusts_quiet", "awaits_any_tool", "told_stuck")
+
+
+def _dump_episode(episode: OpenEpisode, epoch: float) -> dict[str, Any]:
+    # The reason stays behind: a user's detector may have quoted content in it.
+    return {
+        **{name: getattr(episode, name) for name in (*_COUNTS, *_SWITCHES, "agent", "signals", "tools")},
+        "opened_at": None if episode.opened_at is None else epoch + episode.opened_at,
+        "raised_in": episode.raised_in,
+        "failed": list(episode.failed),
+        "awaited": list(episode.awaited),
+    }
+
+
+def _load_episode(saved: Any, epoch: float) -> OpenEpisode:
+    opened_at, signals = _optional(saved["opened_at"], float), _names(saved["signals"])
+    if not signals or not math.isfinite(opened_at or 0):
+        raise ValueError
+    plain: dict[str, Any] = {name: _typed(saved[name], int) for name in _COUNTS}
+    plain |= {name: _typed(saved[name], bool) for name in _SWITCHES}
+    return OpenEpisode(
+        agent=_name(saved["agent"]),
+        signals=signals,
+        tools=_names(saved["tools"]),
+        opened_at=None if opened_at is None else opened_at - epoch,
+        reason=f"The episode began with {signals[0]}.",
+        raised_in=_optional(saved["raised_in"], str),
+        failed=_jobs(saved["failed"]),
+        awaited=_jobs(saved["awaited"]),
+        **plain,
+    )
+
+
+def _typed(value: Any, kind: type[_T]) -> _T:
+    if type(value) is not kind:
+        raise TypeError
+    return value
+
+
+def _optional(value: Any, kind: type[_T]) -> _T | None:
+    return None if value is None else _typed(value, kind)
+
+
+def _name(value: Any) -> str:
+    return clean_name(_typed(value, str))
+
+
+def _names(values: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(map(_name, values))
+
+
+def _jobs(jobs: Any) -> frozenset[Job]:
+    return frozenset((_name(tool), _optional(key, int)) for tool, key in jobs[:MAX_JOBS])

@@ -1,0 +1,15 @@
+"""Logs a contained exception once, without its message, which may quote content."""
+
+import sys
+from pathlib import PurePath
+from traceback import walk_tb
+
+from agent_otel.tracing.runtime import warn_once
+
+
+def log_fault(what: str) -> None:
+    """Call it in an `except` block."""
+    kind, _, traceback = sys.exc_info()
+    frames = [f"{PurePath(frame.f_code.co_filename).name}:{line}" for frame, line in walk_tb(traceback)]
+    name = kind.__name__ if kind else "an error"
+    warn_once(f"contained {what}: {name} at {' > '.join(frames[-4:])}. It is counted in agent_otel.dropped.")

@@ -1,0 +1,90 @@
+"""`on_event`: hands episode events and stability records to the application."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias, TypeVar, overload
+
+from agent_otel.engine.checks import check_callable
+from agent_otel.engine.events import EpisodeEvent
+from agent_otel.engine.stability.results import Record
+from agent_otel.pipeline.worker import Worker
+from agent_otel.tracing.runtime import Recorder
+
+Event: TypeAlias = EpisodeEvent | Record
+_Hook = TypeVar("_Hook", bound=Callable[[Any], object])
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.registered: tuple[tuple[Callable[[Event], object], bool], ...] = ()
+        self._worker: Worker | None = None
+        self._calling = threading.local()
+
+    def add(self, hook: Callable[[Event], object], inline: bool) -> None:
+        check_callable("hook", hook)
+        if iscoroutinefunction(hook):
+            raise TypeError("hook must be a plain function; it can call asyncio.run_coroutine_threadsafe")
+        self.remove(hook)
+        self.registered += ((hook, inline),)
+        self._started_worker()
+
+    def remove(self, hook: Callable[[Event], object]) -> None:
+        self.registered = tuple(entry for entry in self.registered if entry[0] != hook)
+
+    def publish(self, event: Event, recorder: Recorder, *, all_inline: bool = False) -> None:
+        # What a hook itself causes goes to the thread, so that hooks cannot recurse.
+        in_hook = getattr(self._calling, "hook", False)
+        for hook, inline in self.registered:
+            if (inline or all_inline) and not in_hook:
+                self._call(hook, event, recorder)
+            elif not self._started_worker().submit(partial(self._call, hook, event, recorder)):
+                recorder.dropped("hook_queue_full", "a hook is too slow, and is missing events.")
+
+    def drain(self, timeout: float) -> bool:
+        return self._worker is None or self._worker.drain(timeout)
+
+    def forget_thread(self) -> None:
+        self._worker = None
+
+    def _started_worker(self) -> Worker:
+        if self._worker is None:
+            self._worker = Worker("hooks")
+        return self._worker
+
+    def _call(self, hook: Callable[[Event], object], event: Event, recorder: Recorder) -> None:
+        self._calling.hook = True
+        try:
+            hook(event)
+        except Exception:
+            recorder.user_fault("hook_error")
+        finally:
+            self._calling.hook = False
+
+
+process_hooks = Hooks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=process_hooks.forget_thread)
+
+
+@overload
+def on_event(hook: _Hook, /, *, inline: bool = False) -> _Hook: ...
+@overload
+def on_event(*, inline: bool = False) -> Callable[[_Hook], _Hook]: ...
+def on_event(hook: Any = None, /, *, inline: bool = False) -> Any:
+    """Calls `hook` with each frozen event record. Works as a decorator, and before `configure`.
+
+    Hooks run in order on one background thread, so that a slow one cannot hold up the agent.
+    An `inline` hook runs on the thread that caused the event, before the turn returns.
+    """
+    if hook is None:
+        return partial(on_event, inline=inline)
+    process_hooks.add(hook, inline)
+    return hook
+
+
+def remove_hook(hook: Callable[[Any], object]) -> None:
+    """Undoes `on_event`."""
+    process_hooks.remove(hook)

@@ -1,0 +1,115 @@
+"""The settings of live measurement, from arguments or else from AGENT_OTEL_* variables."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any, NamedTuple, TypedDict, TypeVar
+
+from agent_otel.engine.detectors.plan import Detector, Plan
+from agent_otel.engine.episodes import EpisodeSettings
+from agent_otel.engine.stability.settings import StabilitySettings
+from agent_otel.tracing.content_gate import capture_is_on
+
+_Settings = TypeVar("_Settings", EpisodeSettings, StabilitySettings)
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `configure`, `StabilityProcessor` and `testing.capture` share."""
+
+    baseline: Any
+    """A `Baseline` or the path of one. Without it, one is learned from each agent's first turns."""
+    detectors: Iterable[Detector] | None
+    """Replaces `DEFAULT_DETECTORS`: signal names, tuned detectors or callables."""
+    episodes: EpisodeSettings | None
+    stability: StabilitySettings | None
+    state_dir: str | os.PathLike[str] | None
+    """A folder in which the index's progress survives restarts."""
+    control_flow: Iterable[type[BaseException]]
+    """The application's own exceptions that are not failures."""
+    strict: bool | None
+    """Raise our own faults instead of containing them. For tests."""
+
+
+class Settings(NamedTuple):
+    baseline: Any
+    detectors: tuple[Detector, ...] | None
+    episodes: EpisodeSettings
+    stability: StabilitySettings
+    state_dir: str | os.PathLike[str] | None
+    control_flow: tuple[type[BaseException], ...]
+    strict: bool
+    captures_content: bool
+
+
+def settle(options: Options) -> Settings:
+    """Raises, naming the setting, if any is wrong."""
+    for name in options:
+        if name not in Options.__annotations__:
+            raise TypeError(f"unknown setting {name!r}; choose from {', '.join(Options.__annotations__)}")
+    strict = options.get("strict")
+    if not isinstance(strict, bool | None):
+        raise TypeError(f"strict must be True or False, not {strict!r}")
+    return Settings(
+        baseline=options.get("baseline"),
+        detectors=_detectors(options.get("detectors")),
+        episodes=_group("episodes", EpisodeSettings, options.get("episodes")),
+        stability=_group("stability", StabilitySettings, options.get("stability")),
+        state_dir=options.get("state_dir"),
+        control_flow=_exceptions(options.get("control_flow") or ()),
+        strict=switch("AGENT_OTEL_STRICT") if strict is None else strict,
+        captures_content=capture_is_on(),
+    )
+
+
+def switch(variable: str) -> bool:
+    value = os.environ.get(variable, "").strip().lower()
+    if value not in ("", "0", "false", "1", "true"):
+        raise ValueError(f"{variable} must be true or false, not {value!r}")
+    return value in ("1", "true")
+
+
+def sdk_is_disabled() -> bool:
+    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+
+
+def _detectors(detectors: Iterable[Detector] | None) -> tuple[Detector, ...] | None:
+    if detectors is not None:
+        listed = (
+            tuple(detectors)
+            if isinstance(detectors, Iterable) and not isinstance(detectors, str)
+            else detectors
+        )
+        Plan(listed)
+        return tuple(listed)
+    names = tuple(os.environ.get("AGENT_OTEL_DETECTORS", "").replace(",", " ").split())
+    try:
+        Plan(names)
+    except ValueError as error:
+        raise ValueError(f"AGENT_OTEL_DETECTORS: {error}") from None
+    return names or None
+
+
+def _group(setting: str, kind: type[_Settings], given: object) -> _Settings:
+    """Each numeric field can come from the variable of its name, such as AGENT_OTEL_QUIET_TURNS."""
+    if given is not None:
+        if not isinstance(given, kind):
+            raise TypeError(f"{setting} must be a {kind.__name__}, not {type(given).__name__}")
+        return given
+    values: dict[str, Any] = {}
+    for field in fields(kind):
+        variable = f"AGENT_OTEL_{field.name.upper()}"
+        if field.type in (int, float) and (text := os.environ.get(variable, "").strip()):
+            try:
+                values[field.name] = field.type(text)
+                kind(**values)
+            except ValueError as error:
+                raise ValueError(f"{variable}: {error}") from None
+    return kind(**values)
+
+
+def _exceptions(kinds: Any) -> tuple[type[BaseException], ...]:
+    listed = tuple(kinds) if isinstance(kinds, Iterable) else (kinds,)
+    for kind in listed:
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise TypeError(f"control_flow must list exception classes, not {kind!r}")
+    return listed

@@ -1,0 +1,146 @@
+"""`StabilityProcessor`."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Unpack
+from weakref import WeakSet
+
+from opentelemetry import metrics, trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from agent_otel._version import __version__
+from agent_otel.engine.content import clean_name
+from agent_otel.engine.turns import DEFAULT_AGENT
+from agent_otel.pipeline.foreign import ForeignSpans
+from agent_otel.pipeline.hooks import process_hooks
+from agent_otel.pipeline.instruments import instruments_for
+from agent_otel.pipeline.options import Options, sdk_is_disabled, settle
+from agent_otel.pipeline.recorder import LiveRecorder
+from agent_otel.tracing.attributes import SCOPE_NAME
+from agent_otel.tracing.runtime import process, warn_once
+
+CLOSE_SECONDS = 2.0
+
+
+class StabilityProcessor(SpanProcessor):
+    """Computes episodes, RTD and the stability index in process, and reports them as metrics.
+
+    `configure` makes one for you. To wire providers yourself, add one to your tracer provider.
+    The decorators hand their turns to the processor that was made last.
+
+    Args:
+        meter_provider: Where the metrics go. Defaults to the global one.
+        tracer_provider: Where the decorators' spans go. Defaults to the global one.
+        options: As for `configure`.
+    """
+
+    def __init__(
+        self,
+        meter_provider: metrics.MeterProvider | None = None,
+        *,
+        tracer_provider: trace.TracerProvider | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        check_providers(tracer_provider, meter_provider)
+        settings = settle(options)
+        self._fresh_meter_provider: Callable[[], metrics.MeterProvider] | None = None
+        tracer_provider = tracer_provider or trace.get_tracer_provider()
+        self._use(
+            LiveRecorder(
+                settings,
+                tracer_provider.get_tracer(SCOPE_NAME, __version__),
+                instruments_for(meter_provider or metrics.get_meter_provider()),
+                _service_name(tracer_provider),
+                process_hooks,
+            )
+        )
+        if sdk_is_disabled():
+            self.shutdown()
+            return
+        if process.on_replaced is not None:
+            process.on_replaced()
+        process.recorder, process.adopt = self._recorder, None
+        _live.add(self)
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if _is_foreign(span) and not self._recorder.closed:
+            try:
+                self._foreign.started(span)
+            except Exception:
+                self._recorder.fault("reading a span")
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if _is_foreign(span) and not self._recorder.closed:
+            try:
+                self._foreign.ended(span)
+            except Exception:
+                self._recorder.fault("reading a span")
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Waits for queued scoring and hooks. Episodes stay open."""
+        return self._recorder.flush(timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        """Closes the episodes that are still open, as `unknown`."""
+        self._close(CLOSE_SECONDS)
+
+    def _close(self, timeout: float) -> None:
+        if process.recorder is self._recorder:
+            process.recorder = None
+        _live.discard(self)
+        self._recorder.close(timeout)
+
+    def _use(self, recorder: LiveRecorder) -> None:
+        self._recorder = recorder
+        self._foreign = ForeignSpans(recorder)
+
+    def _after_fork(self) -> None:
+        parent = self._recorder
+        instruments = parent.instruments
+        if self._fresh_meter_provider is not None:
+            instruments = instruments_for(self._fresh_meter_provider())
+        elif any(instruments.counts.turns.values()):
+            warn_once(
+                "this process was forked after turns had been counted, and reports those again. "
+                "Create the meter provider after the fork, or let configure() build it."
+            )
+        self._use(parent.forked(instruments))
+        if process.recorder is parent:
+            process.recorder = self._recorder
+
+
+def check_providers(tracer_provider: object, meter_provider: object) -> None:
+    for setting, provider, kind in (
+        ("tracer_provider", tracer_provider, trace.TracerProvider),
+        ("meter_provider", meter_provider, metrics.MeterProvider),
+    ):
+        if provider is not None and not isinstance(provider, kind):
+            raise TypeError(
+                f"{setting} must be an OpenTelemetry {kind.__name__}, not {type(provider).__name__}"
+            )
+
+
+def _is_foreign(span: ReadableSpan) -> bool:
+    scope = span.instrumentation_scope
+    return scope is None or scope.name != SCOPE_NAME
+
+
+def _service_name(provider: Any) -> str:
+    resource = getattr(provider, "resource", None)
+    name = (
+        str(resource.attributes.get("service.name", "")) if resource else os.environ.get("OTEL_SERVICE_NAME")
+    )
+    return clean_name(name) if name and not name.startswith("unknown_service") else DEFAULT_AGENT
+
+
+_live: WeakSet[StabilityProcessor] = WeakSet()
+
+
+def _after_fork() -> None:
+    for processor in list(_live):
+        processor._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,358 @@
+"""Runs the engine for live traffic: one lock, one engine call per turn, and everything else outside it."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Tracer
+
+from agent_otel.engine import snapshots
+from agent_otel.engine.content import clean_name
+from agent_otel.engine.conversations import Conversation
+from agent_otel.engine.core import NO_ADVICE, Advice, Engine
+from agent_otel.engine.events import ConversationState, EpisodeEvent, Verdict
+from agent_otel.engine.stability.results import Reading, Record, Window
+from agent_otel.engine.turns import Place, ToolCall, Turn
+from agent_otel.pipeline.faults import log_fault
+from agent_otel.pipeline.hooks import Event, Hooks
+from agent_otel.pipeline.instruments import Instruments
+from agent_otel.pipeline.labels import OVERFLOW, Series
+from agent_otel.pipeline.options import Settings
+from agent_otel.pipeline.scoring import Scoring
+from agent_otel.pipeline.worker import Worker
+from agent_otel.tracing.runtime import warn_once
+
+SWEEP_BATCH = 500
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_Counted: TypeAlias = tuple[EpisodeEvent, Series | None]
+
+
+class _Reentered(Exception):
+    """A finaliser or a signal handler called in while this same thread was inside the engine."""
+
+
+class LiveRecorder:
+    """With `synchronous`, it starts no thread: scoring and hooks run before the turn returns."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        tracer: Tracer,
+        instruments: Instruments,
+        service_name: str,
+        hooks: Hooks,
+        *,
+        clock: Callable[[], float] = time.monotonic,
+        synchronous: bool = False,
+        scoring: Scoring | None = None,
+    ) -> None:
+        self.settings, self.tracer, self.instruments, self.service_name = (
+            settings,
+            tracer,
+            instruments,
+            service_name,
+        )
+        self.clock = clock
+        self.captures_content, self.control_flow = settings.captures_content, settings.control_flow
+        self.stand_in_for: Callable[[str], Callable[..., Any] | None] | None = None
+        self.on_turn: Callable[[Turn, Verdict], None] | None = None
+        self.on_event: Callable[[Event], None] | None = None
+        """These two see every turn and event, for tests and evaluations."""
+        self.chores: list[Callable[[], None]] = []
+        """Run about once a second, and before a flush."""
+        self.closed = False
+        self._successor: LiveRecorder | None = None
+        self._hooks, self._synchronous = hooks, synchronous
+        self._lock, self._busy = threading.RLock(), False
+        self._engine = Engine(
+            settings.detectors, settings.episodes, run=os.urandom(6).hex(), fault=self.user_fault
+        )
+        self._counts = instruments.counts
+        self._known_agents: dict[str, str] = {}
+        self.scoring = scoring or Scoring(
+            baseline=settings.baseline,
+            settings=settings.stability,
+            state_dir=settings.state_dir,
+            clock=clock,
+            emit=self._announce,
+            dropped=self.dropped,
+            fault=self.fault,
+            inline=synchronous,
+        )
+        self._counts.service_name = service_name
+        instruments.source = self
+        interval = min(1.0, settings.episodes.idle_seconds / 2)
+        self._worker = None if synchronous else Worker("chores", self.do_chores, interval)
+
+    def rename_service(self, name: str) -> None:
+        self.service_name = self._counts.service_name = clean_name(name)
+
+    def begin(
+        self, key: Hashable, conversation_id: str | None, within: Conversation | None
+    ) -> Conversation | None:
+        if self.closed:
+            return None
+        try:
+            conversation = self._locked(self._begin, key, conversation_id, within)
+        except _Reentered:
+            self.dropped("reentrant_call")
+            return None
+        if self._engine.closings or self._engine.conversations.evictions:
+            self._settle(lambda: None)
+        return conversation
+
+    def finish(
+        self,
+        turn: Turn,
+        conversation: Conversation,
+        lane: str,
+        context: Context,
+        conclude: Callable[[Verdict | None], None],
+    ) -> None:
+        if self.closed:
+            conclude(None)
+            return
+        try:
+            advice = self._consult(turn, conversation, lane) if self._engine.runs_user_code else NO_ADVICE
+            verdict, events = self._locked(self._observe, turn, conversation, lane, advice)
+        except _Reentered:
+            if not self._defer(partial(self.finish, turn, conversation, lane, context, conclude)):
+                conclude(None)
+            return
+        except BaseException:
+            conclude(None)
+            raise
+        conclude(verdict)
+        if self.on_turn is not None:
+            self.on_turn(turn, verdict)
+        if self._synchronous:
+            self._score(turn, verdict.place)
+        if events:
+            self._publish(events, context)
+
+    def discard(self, conversation: Conversation) -> None:
+        self._settle(partial(self._engine.conversations.release, conversation, self.clock()))
+
+    def count_call(self, agent: str, call: ToolCall) -> None:
+        self._settle(lambda: self._counts.add_call(self._counts.agents[agent], call))
+
+    def report_outcome(self, turn: Turn, place: Place, outcome: bool) -> None:
+        if not self.closed and (scored := self._as_scored(turn)) is not None:
+            self.scoring.report_outcome(scored, place, outcome)
+
+    def end_conversation(self, key: Hashable) -> None:
+        self._settle(partial(self._engine.conversations.end, key, "ended"))
+
+    def state(self, key: Hashable) -> ConversationState | None:
+        return self._settle(partial(self._engine.state, key, self.clock()), defer=False)
+
+    def suspend(self, conversation_id: str) -> str | None:
+        taken = self._settle(partial(self._take_out, conversation_id), defer=False)
+        return None if taken is None else snapshots.encode(taken, time.time() - self.clock())
+
+    def resume(self, conversation_id: str, snapshot: object) -> None:
+        try:
+            lanes = snapshots.decode(snapshot, conversation_id, time.time() - self.clock())
+        except snapshots.DamagedSnapshot as problem:
+            self.dropped(
+                "damaged_snapshot",
+                f"a snapshot cannot be used, as {problem}; its conversation starts afresh.",
+            )
+        else:
+            self._settle(partial(self._put_back, conversation_id, lanes))
+
+    def dropped(self, reason: str, warning: str | None = None) -> None:
+        if self._successor is not None:
+            self._successor.dropped(reason)
+        elif not self.closed:
+            self._counts.drop(reason)
+        if warning is not None:
+            warn_once(warning)
+
+    def fault(self, where: str) -> None:
+        self.dropped("internal_error")
+        if self.settings.strict:
+            raise  # the exception that the caller is handling
+        log_fault(f"a fault of its own in {where}")
+
+    def user_fault(self, reason: str) -> None:
+        self.dropped(reason)
+        log_fault(f"a {reason}")
+
+    def open_episodes(self) -> Mapping[str, Sequence[int]]:
+        lengths: dict[str, list[int]] = {agent: [] for agent in self._known_agents.copy().values()}
+        for sequence in self._engine.unstable.copy():  # copying is atomic, so no turn waits for this
+            if (episode := sequence.episodes.open) is not None:
+                lengths.setdefault(self._known_agents.get(episode.agent, OVERFLOW), []).append(episode.turns)
+        return lengths
+
+    def readings(self) -> Sequence[Reading]:
+        return self.scoring.readings()
+
+    def do_chores(self) -> None:
+        for chore in self.chores:
+            chore()
+        while self._settle(
+            partial(self._engine.conversations.end_idle, self.clock(), SWEEP_BATCH), defer=False
+        ):
+            time.sleep(0)  # let turns in between the batches
+
+    def flush(self, timeout: float) -> bool:
+        """Waits for deferred turns, scoring and hooks. Episodes stay open."""
+        if self.closed:
+            return True
+        deadline = time.monotonic() + timeout
+        settled = self._worker is None or self._worker.drain(timeout)
+        self.do_chores()
+        scored = self.scoring.flush(max(0.0, deadline - time.monotonic()))
+        return self._hooks.drain(deadline - time.monotonic()) and scored and settled
+
+    def close(self, timeout: float) -> None:
+        """Episodes still open become `unknown`. The gauges keep their last values for a final export."""
+        if self.closed:
+            return
+        deadline = time.monotonic() + timeout
+        self.flush(timeout / 2)
+        self._settle(partial(self._engine.conversations.end_all, "shutdown"))
+        self.closed = True
+        self.scoring.close(max(0.0, deadline - time.monotonic()))
+        self._hooks.drain(deadline - time.monotonic())
+        if self._worker is not None:
+            self._worker.stop()
+
+    def forked(self, instruments: Instruments) -> "LiveRecorder":
+        """A fresh recorder for the child. This one's locks may be held by threads that no longer exist."""
+        self.closed, self.instruments.source = True, None
+        instruments.after_fork()
+        scoring = self.scoring.forked()
+        child = LiveRecorder(
+            self.settings, self.tracer, instruments, self.service_name, self._hooks,
+            clock=self.clock, synchronous=self._synchronous, scoring=scoring,
+        )  # fmt: skip
+        self._successor = child
+        return child
+
+    def _locked(self, work: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        with self._lock:
+            if self._busy:
+                raise _Reentered
+            try:
+                self._busy = True
+                return work(*args, **kwargs)
+            finally:
+                self._busy = False
+
+    def _settle(self, work: Callable[[], _R], *, defer: bool = True) -> _R | None:
+        """Runs work on the engine, and publishes the episodes that it closed."""
+        if self.closed:
+            return None
+        try:
+            result, events = self._locked(lambda: (work(), self._count(())))
+        except _Reentered:
+            if defer:
+                self._defer(partial(self._settle, work))
+            return None
+        self._publish(events, None)
+        return result
+
+    def _defer(self, work: Callable[[], object]) -> bool:
+        if self._worker is not None and self._worker.submit(work):
+            return True
+        self.dropped("reentrant_call")
+        return False
+
+    def _begin(self, key: Hashable, conversation_id: str | None, within: Conversation | None) -> Conversation:
+        if within is None:
+            return self._engine.begin(key, conversation_id, self.clock())
+        within.in_flight += 1
+        return within
+
+    def _consult(self, turn: Turn, conversation: Conversation, lane: str) -> Advice:
+        history = self._locked(self._engine.history, turn, conversation, lane)
+        return self._engine.consult(turn, history, conversation, lane)
+
+    def _observe(
+        self, turn: Turn, conversation: Conversation, lane: str, advice: Advice
+    ) -> tuple[Verdict, Sequence[_Counted]]:
+        engine = self._engine
+        try:
+            verdict = engine.observe(turn, conversation, lane, advice)
+        finally:
+            engine.conversations.release(conversation, self.clock())
+        self._counts.add_turn(
+            self._known_agents.get(turn.agent) or self._label(turn.agent), turn.calls, verdict
+        )
+        if not self._synchronous:  # under the lock, so that turns are scored in the order of their indices
+            self._score(turn, verdict.place)
+        return verdict, self._count(verdict.events) if verdict.events or engine.closings else ()
+
+    def _label(self, agent: str) -> str:
+        label = self._counts.know_agent(agent, self._engine.plan.signals)
+        self._known_agents[label] = label
+        return label
+
+    def _score(self, turn: Turn, place: Place) -> None:
+        if (scored := self._as_scored(turn)) is not None:
+            self.scoring.submit(scored, place)
+
+    def _as_scored(self, turn: Turn) -> Turn | None:
+        """Names beyond the label caps get no index: a mixture of agents would only seem to drift."""
+        if turn.agent not in self._known_agents:
+            return None
+        if turn.workflow is not None and self._counts.workflows[turn.workflow] == OVERFLOW:
+            return turn._replace(workflow=None)
+        return turn
+
+    def _count(self, events: Sequence[EpisodeEvent]) -> list[_Counted]:
+        engine = self._engine
+        events, engine.closings = [*events, *engine.closings], []
+        if engine.conversations.evictions:
+            self._counts.drop("conversation_evicted", engine.conversations.evictions)
+            engine.conversations.evictions = 0
+        return [(event, self._counts.add_event(event)) for event in events]
+
+    def _publish(self, events: Sequence[_Counted], context: Context | None) -> None:
+        for event, recovery in events:
+            if recovery is not None:
+                self.instruments.record_recovery(event.episode, recovery, context)
+            self._tell(event)
+
+    def _announce(self, record: Record) -> None:
+        if self._successor is not None:  # a forked child's scoring was made with its parent's callbacks
+            self._successor._announce(record)
+            return
+        if not isinstance(record, Window) or record.follows_alert:
+            name = f"{record.span_name} {record.agent or record.workflow}"
+            self.tracer.start_span(name, Context(), attributes=record.attributes()).end()
+        self._tell(record)
+
+    def _tell(self, event: Event) -> None:
+        if self.on_event is not None:
+            self.on_event(event)
+        self._hooks.publish(event, self, all_inline=self._synchronous)
+
+    def _take_out(self, conversation_id: str) -> Conversation | None:
+        live = self._engine.conversations.find(conversation_id, self.clock())
+        if live is not None and live.in_flight:
+            warn_once(
+                "suspend_conversation was called while a turn was running; the snapshot lacks that turn."
+            )
+        taken = self._engine.take_out(conversation_id, self.clock())
+        if taken is not None:
+            self._count_handovers(taken.lanes, "out")
+        return taken
+
+    def _put_back(self, conversation_id: str, lanes: dict[str, Any]) -> None:
+        if self._engine.put_back(conversation_id, lanes, self.clock()):
+            self._count_handovers(lanes, "in")
+
+    def _count_handovers(self, lanes: dict[str, Any], direction: str) -> None:
+        for sequence in lanes.values():
+            if (episode := sequence.episodes.open) is not None:
+                self._counts.add_handover(self._label(episode.agent), direction)

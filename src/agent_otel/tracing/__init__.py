@@ -1,0 +1,1 @@
+"""Decorators and context managers, and the spans that they emit."""

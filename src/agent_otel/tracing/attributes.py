@@ -1,0 +1,28 @@
+"""The names on our spans. Those of the GenAI conventions are literals, as its package deprecates them."""
+
+SCOPE_NAME = "agent_otel.tracing"
+
+OPERATION = "gen_ai.operation.name"
+AGENT = "gen_ai.agent.name"
+WORKFLOW = "gen_ai.workflow.name"
+CONVERSATION = "gen_ai.conversation.id"
+TOOL = "gen_ai.tool.name"
+TOOL_CALL_ID = "gen_ai.tool.call.id"
+ERROR_TYPE = "error.type"
+
+INPUT_MESSAGES = "gen_ai.input.messages"
+OUTPUT_MESSAGES = "gen_ai.output.messages"
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
+TOOL_RESULT = "gen_ai.tool.call.result"
+
+INDEX = "agent_otel.turn.index"
+SEQUENCE = "agent_otel.turn.sequence"
+INSTABILITY = "agent_otel.turn.instability"
+RECOVERED = "agent_otel.turn.recovered"
+SIGNALS = "agent_otel.turn.signals"
+RTD = "agent_otel.turn.rtd"
+EVIDENCE = "agent_otel.turn.evidence"
+TOOL_NAMES = "agent_otel.turn.tool_names"
+TOOL_ERRORS = "agent_otel.turn.tool_errors"
+
+MAX_TOOL_NAMES = 128

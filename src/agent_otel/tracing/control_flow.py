@@ -1,0 +1,40 @@
+"""Tells exceptions that are failures from those that frameworks use to steer a run."""
+
+from enum import Enum, auto
+
+
+class Flow(Enum):
+    FAILURE = auto()
+    PAUSE = auto()
+    """Waiting for a person. A paused call runs again on resume, and counts then."""
+    HANDOFF = auto()
+    CLOSED = auto()
+    """The consumer of a generator has read all that it wants."""
+    CANCELLED = auto()
+
+
+# By class name, so that no framework has to be imported. A request to retry is a failure.
+_BY_NAME = {
+    "ParentCommand": Flow.HANDOFF,  # LangGraph
+    "GraphBubbleUp": Flow.PAUSE,
+    "GraphInterrupt": Flow.PAUSE,
+    "ApprovalRequired": Flow.PAUSE,  # Pydantic AI
+    "CallDeferred": Flow.PAUSE,
+    "InterruptException": Flow.PAUSE,  # Strands
+    "HumanFeedbackPending": Flow.PAUSE,  # CrewAI
+    "GeneratorExit": Flow.CLOSED,
+    "CancelledError": Flow.CANCELLED,
+}
+
+
+def flow_of(error: BaseException, declared: tuple[type[BaseException], ...] = ()) -> Flow:
+    """`declared` are the application's own control-flow exceptions."""
+    if isinstance(error, declared):
+        return Flow.HANDOFF
+    if isinstance(error, BaseExceptionGroup):
+        flows = [flow_of(inner, declared) for inner in error.exceptions]
+        return Flow.FAILURE if Flow.FAILURE in flows else flows[0]
+    for kind in type(error).__mro__:
+        if kind.__name__ in _BY_NAME:
+            return _BY_NAME[kind.__name__]
+    return Flow.FAILURE if isinstance(error, Exception) else Flow.CANCELLED

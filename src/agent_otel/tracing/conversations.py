@@ -1,0 +1,164 @@
+"""`conversation`, and the calls that ask after a conversation, end it or move it."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, overload
+from uuid import UUID
+
+from opentelemetry.context import Context, get_current
+
+from agent_otel.engine.content import digest
+from agent_otel.engine.events import ConversationState
+from agent_otel.tracing.runtime import Recorder, recorder_in, warn_once
+from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, ConversationRef, Scope, scope_in
+from agent_otel.tracing.wrappers import Begin, Block, Function, decorate
+
+ConversationId: TypeAlias = str | int | UUID
+MAX_ID = 256
+
+_T = TypeVar("_T")
+
+
+def named(conversation_id: object) -> ConversationRef | None:
+    """None for a missing or unusable id."""
+    if conversation_id is None:
+        return None
+    try:
+        text = str.__str__(conversation_id) if isinstance(conversation_id, str) else str(conversation_id)
+    except Exception:
+        warn_once(f"a conversation id of type {type(conversation_id).__name__} cannot be made a string.")
+        return None
+    if len(text) > MAX_ID or not text.isprintable():
+        text = f"{ascii(text[:MAX_ID])[1 : MAX_ID - 9]}~{digest(text):08x}"
+    return ConversationRef(text, text) if text else None
+
+
+def resolve(
+    source: object, recorder: Recorder, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> ConversationRef | None:
+    """`source` is an id, or a callable that finds one in a call's arguments."""
+    try:
+        return named(source(*args, **kwargs) if callable(source) else source)
+    except Exception:
+        recorder.user_fault("conversation_id_error")
+        return None
+
+
+class ConversationScope(Scope):
+    __slots__ = ()
+
+    conversation: ConversationRef
+
+    def __init__(self, context: Context, reference: ConversationRef | None) -> None:
+        outer = scope_in(context)
+        Scope.__init__(self, outer if outer is None or outer.open else None)
+        self.conversation = reference or ConversationRef(object(), None, self)
+        self.context = Context({**context, SCOPE_KEY: self})
+
+    def succeed(self, result: object) -> None:
+        was_open, context = self.open, self.context
+        self.open, self.context = False, ENDED
+        if was_open and self.conversation.block is self and (recorder := recorder_in(context)):
+            _contained(recorder, recorder.end_conversation, self.conversation.key)
+
+    def fail(self, error: BaseException) -> None:
+        self.succeed(None)
+
+
+class ConversationBlock(Block[None]):
+    """What `conversation(...)` returns: a context manager and a decorator."""
+
+    __slots__ = ("_id", "_snapshot")
+
+    def __init__(self, conversation_id: object, snapshot: object) -> None:
+        super().__init__()
+        self._id, self._snapshot = conversation_id, snapshot
+
+    def __call__(self, function: Function) -> Function:
+        if self._snapshot is not None:
+            raise ValueError("resume= works only in a `with` block, since a snapshot is used once")
+
+        def begin(
+            recorder: Recorder, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+        ) -> Scope:
+            return ConversationScope(context, resolve(self._id, recorder, args, kwargs))
+
+        def prepare(_: object) -> Begin:
+            return begin
+
+        return decorate(function, prepare)  # type: ignore[no-any-return]
+
+    def _begin_block(self, context: Context) -> Scope:
+        # Entered even with no recorder yet, since `configure` may be called inside the block.
+        recorder = recorder_in(context)
+        reference = named(self._id) if recorder is None else resolve(self._id, recorder, (), {})
+        if recorder is not None and self._snapshot not in (None, "", b""):
+            if reference is None:
+                recorder.dropped("damaged_snapshot", "resume= is ignored: the conversation has no id.")
+            else:
+                _contained(recorder, recorder.resume, reference.id, self._snapshot)
+        return ConversationScope(context, reference)
+
+    def _handle(self, scope: Scope | None) -> None:
+        return None
+
+
+@overload
+def conversation(function: Function, /) -> Function: ...
+@overload
+def conversation(
+    id: ConversationId | None = None, *, resume: str | bytes | None = None
+) -> ConversationBlock: ...
+@overload
+def conversation(*, id: Callable[..., ConversationId | None]) -> ConversationBlock: ...
+def conversation(target: Any = None, /, *, id: Any = None, resume: str | bytes | None = None) -> Any:
+    """Puts the turns inside into a conversation. Leaving the block does not end it.
+
+    With no id the conversation is anonymous, and does end with the block. As a decorator, `id=`
+    may be a callable that takes the function's arguments. `resume=` takes what
+    `suspend_conversation` returned, in this process or another.
+    """
+    if callable(target) and getattr(target, "__name__", "") != "<lambda>":
+        return ConversationBlock(id, resume)(target)
+    return ConversationBlock(target if id is None else id, resume)
+
+
+def end_conversation(id: ConversationId | None = None) -> None:
+    """Ends a conversation, by default the current one. An episode still open is unrecovered."""
+    recorder, reference = _find(id)
+    if recorder is not None and reference is not None:
+        _contained(recorder, recorder.end_conversation, reference.key)
+
+
+def conversation_state(id: ConversationId | None = None) -> ConversationState | None:
+    """How a conversation stands, by default the current one. None if it is not live in this process."""
+    recorder, reference = _find(id)
+    return (
+        None if recorder is None or reference is None else _contained(recorder, recorder.state, reference.key)
+    )
+
+
+def suspend_conversation(id: ConversationId | None = None) -> str | None:
+    """Forgets a conversation here and returns a snapshot for `conversation(id, resume=...)`.
+
+    The snapshot holds no content. None if the conversation is anonymous or not live in this process.
+    """
+    recorder, reference = _find(id)
+    if recorder is None or reference is None or reference.id is None:
+        return None
+    return _contained(recorder, recorder.suspend, reference.id)
+
+
+def _find(conversation_id: object) -> tuple[Recorder | None, ConversationRef | None]:
+    context = get_current()
+    if conversation_id is not None:
+        return recorder_in(context), named(conversation_id)
+    scope = scope_in(context)
+    return recorder_in(context), scope.conversation if scope else None
+
+
+def _contained(recorder: Recorder, work: Callable[..., _T], *args: object) -> _T | None:
+    try:
+        return work(*args)
+    except Exception:
+        recorder.fault(work.__name__)
+        return None

@@ -1,0 +1,82 @@
+"""Decides which sequence a turn belongs to, where the user has not said.
+
+A nested agent has a lane of its own in its conversation, and returns to it each time it is called.
+Copies of it that run side by side get a lane each, so that one cannot recover another.
+"""
+
+import sys
+import threading
+from collections.abc import Hashable
+from itertools import chain, count
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from opentelemetry.context import Context
+from opentelemetry.trace import get_current_span
+
+from agent_otel.engine.content import digest
+from agent_otel.tracing.runtime import warn_once
+from agent_otel.tracing.scopes import ConversationRef, Scope
+
+if TYPE_CHECKING:
+    from agent_otel.tracing.turn_scope import TurnScope
+
+MAX_LANE_NAME = 200
+
+_thread = threading.local()
+_tasks: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
+
+
+def strand() -> Hashable:
+    """A token for the current task or thread. Their ids will not do, since ids are reused."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        task = asyncio.current_task() if asyncio else None
+    except (RuntimeError, AttributeError):  # no loop, or asyncio is still being imported
+        task = None
+    if task is not None:
+        return _tasks.setdefault(task, object())
+    return _thread.__dict__.setdefault("token", object())  # type: ignore[no-any-return]
+
+
+def implied_conversation(context: Context) -> ConversationRef:
+    """For a turn outside any conversation: its enclosing trace, else its task or thread."""
+    span = get_current_span(context).get_span_context()
+    if span.is_valid:
+        return ConversationRef(("trace", span.trace_id), None)
+    warn_once(
+        "a turn ran outside any conversation, so it is grouped with the other turns of its thread or task. "
+        "Pooled threads mix strangers: use `with agent_otel.conversation(id):`."
+    )
+    return ConversationRef(strand(), None)
+
+
+def claim_lane(turn: "TurnScope", holder: Scope, outer_lane: str) -> str:
+    """`holder` is the tool call or turn that runs the agent, and keeps the lane until it ends.
+
+    `setdefault` is atomic, which is all the locking that this needs.
+    """
+    if len(outer_lane) > MAX_LANE_NAME:
+        outer_lane = f"{digest(outer_lane):x}"
+    first, claims = f"{outer_lane}/{turn.agent}", turn.claims
+    if holder.lanes is None:
+        holder.lanes = {}
+    me = turn.agent, strand()
+    usual = [holder.lanes[me]] if me in holder.lanes else []
+    for lane in chain(usual, [first], (f"{first}#{number}" for number in count(2))):
+        owner = claims.setdefault(("held", lane), holder)
+        if not owner.open:
+            owner = claims["held", lane] = holder
+        if owner is holder and claims.setdefault(("busy", lane), turn) is turn:
+            break
+    holder.lanes[me] = holder.lanes[lane] = lane
+    return lane
+
+
+def release_lanes(holder: Scope) -> None:
+    if holder.lanes and holder.turn is not None:
+        claims = holder.turn.claims
+        for lane in list(holder.lanes.values()):
+            if claims.get(("held", lane)) is holder:
+                claims.pop(("held", lane), None)
+    holder.lanes = None

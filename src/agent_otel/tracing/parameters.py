@@ -1,0 +1,73 @@
+"""Names a call's arguments, without the cost of `Signature.bind`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from agent_otel.engine.content import clean_name
+from agent_otel.tracing.runtime import warn_once
+
+# What frameworks inject differs on every call and says nothing of what the model asked for.
+_INJECTED = frozenset({"self", "cls", "ctx", "run_context", "tool_context", "run_manager"})
+_INJECTED_TYPES = ("RunContext", "ToolContext", "ToolRuntime", "RunnableConfig", "Injected")
+MAX_ARGUMENTS = 400
+
+
+class Parameters:
+    __slots__ = ("_injected", "_positional", "_signature")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        try:
+            self._signature: inspect.Signature | None = inspect.signature(function)
+        except (TypeError, ValueError, NameError):  # some built-ins have none
+            self._signature = None
+        declared = self._signature.parameters.values() if self._signature else ()
+        self._positional = [
+            p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        self._injected = [
+            p.name
+            for p in declared
+            if p.name in _INJECTED or any(t in str(p.annotation) for t in _INJECTED_TYPES)
+        ]
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self._positional, args, strict=False))
+        if len(args) > len(named):
+            named["*"] = args[len(named) : MAX_ARGUMENTS]
+        if kwargs:
+            named.update(kwargs)
+        for name in self._injected:
+            named.pop(name, None)
+        return named
+
+    def reject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        try:
+            if self._signature is not None:
+                self._signature.bind(*args, **kwargs)
+        except TypeError:
+            return True
+        return False
+
+    def check_has(self, setting: str, name: str) -> None:
+        declared = self._signature.parameters if self._signature else None
+        if declared is None or any(p.kind is p.VAR_KEYWORD for p in declared.values()):
+            return
+        if name not in declared:
+            raise ValueError(
+                f"{setting} must name one of the parameters ({', '.join(declared)}), not {name!r}"
+            )
+
+
+def function_name(function: Any) -> str:
+    function = getattr(function, "func", function) if not hasattr(function, "__name__") else function
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def lenient_name(setting: str, name: object) -> str | None:
+    """A name given at run time, when raising would harm the agent."""
+    if isinstance(name, str):
+        return clean_name(name) or None
+    if name is not None:
+        warn_once(f"{setting} must be a string, not {type(name).__name__}; it is ignored.")
+    return None

@@ -1,0 +1,98 @@
+"""Finds the recorder that turns are handed to. Binding is late, so decorating before set-up works."""
+
+import logging
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
+
+from opentelemetry import trace
+from opentelemetry.context import Context, create_key
+
+from agent_otel.engine.conversations import Conversation
+from agent_otel.engine.events import ConversationState, Verdict
+from agent_otel.engine.turns import Place, ToolCall, Turn
+
+logger = logging.getLogger("agent_otel")
+
+RECORDER_KEY = create_key("agent_otel.recorder")
+"""A recorder under this context key takes the place of the process's, as in an evaluation."""
+
+
+class Recorder(Protocol):
+    """What the decorators need of the pipeline."""
+
+    tracer: trace.Tracer
+    clock: Callable[[], float]
+    service_name: str
+    captures_content: bool
+    control_flow: tuple[type[BaseException], ...]
+    stand_in_for: Callable[[str], Callable[..., Any] | None] | None
+    """Only an evaluation sets this: given a tool's name, what to call in its place."""
+
+    def begin(
+        self, key: Hashable, conversation_id: str | None, within: Conversation | None
+    ) -> Conversation | None:
+        """Returns None if the turn cannot be recorded."""
+
+    def finish(
+        self,
+        turn: Turn,
+        conversation: Conversation,
+        lane: str,
+        context: Context,
+        conclude: Callable[[Verdict | None], None],
+    ) -> None:
+        """Calls `conclude` exactly once, before any hook hears of the turn."""
+
+    def discard(self, conversation: Conversation) -> None:
+        """What began as a turn was none."""
+
+    def count_call(self, agent: str, call: ToolCall) -> None:
+        """Counts a call that no turn's record holds."""
+
+    def report_outcome(self, turn: Turn, place: Place, outcome: bool) -> None: ...
+
+    def end_conversation(self, key: Hashable) -> None: ...
+
+    def state(self, key: Hashable) -> ConversationState | None: ...
+
+    def suspend(self, conversation_id: str) -> str | None: ...
+
+    def resume(self, conversation_id: str, snapshot: object) -> None: ...
+
+    def dropped(self, reason: str, warning: str | None = None) -> None:
+        """Counts a loss, and logs the warning once."""
+
+    def fault(self, where: str) -> None:
+        """Called in an `except` block: contains a fault of ours, or raises it in strict mode."""
+
+    def user_fault(self, reason: str) -> None:
+        """Called in an `except` block: contains the fault of a user's callable."""
+
+
+class _Process:
+    __slots__ = ("adopt", "on_replaced", "recorder")
+
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+        self.adopt: Callable[[], Recorder | None] | None = None
+        """Joins a global tracer provider in an application that never calls `configure`."""
+        self.on_replaced: Callable[[], None] | None = None
+        """Retires the recorder that `adopt` made."""
+
+
+process = _Process()
+_NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+_warned: set[str] = set()
+
+
+def recorder_in(context: Context) -> Recorder | None:
+    found: Any = context.get(RECORDER_KEY) or process.recorder
+    if found is None and (adopt := process.adopt) is not None:
+        return None if type(trace.get_tracer_provider()) in _NO_PROVIDER else adopt()
+    return found  # type: ignore[no-any-return]
+
+
+def warn_once(message: str) -> None:
+    if message not in _warned and len(_warned) < 256:
+        _warned.add(message)
+        logger.warning("agent-otel: %s", message)

@@ -1,0 +1,107 @@
+"""Turns a declared `schema=` into a test of a value."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, get_origin, is_typeddict
+
+from agent_otel.engine.content import MAX_HASHED_TEXT, Copy, fields_of
+from agent_otel.tracing.runtime import warn_once
+
+_NEEDS = 'schema= needs {}: install the "schemas" extra of agent-otel'
+_MAX_CACHED = 128
+_cached: dict[int, tuple[object, Callable[[object], bool] | None]] = {}
+
+
+def schema_test(schema: Any) -> Callable[[object], bool] | None:
+    """Takes a JSON Schema, a type that Pydantic understands, or a predicate."""
+    if schema is None:
+        return None
+    if isinstance(schema, Mapping):
+        return _bounded(_json_schema_test(schema))
+    if schema in (dict, list, str, int, float, bool):
+        return _bounded(lambda value: isinstance(value, (int, float) if schema is float else schema))
+    if inspect.isclass(schema) or get_origin(schema) is not None or is_typeddict(schema):
+        return _bounded(_type_test(schema))
+    if callable(schema):
+        return lambda value: bool(schema(value))
+    raise TypeError(f"schema must be a JSON Schema, a type or a predicate, not {type(schema).__name__}")
+
+
+def block_schema_test(schema: object) -> Callable[[object], bool] | None:
+    """For a `with` block, which names its schema anew on every entry and must not raise."""
+    if schema is None:
+        return None
+    if (known := _cached.get(id(schema))) is None:
+        try:
+            known = schema, schema_test(schema)  # holding the schema keeps its id its own
+        except Exception as error:
+            warn_once(f"{error}; it is ignored.")
+            known = schema, None
+        if len(_cached) >= _MAX_CACHED:
+            _cached.clear()
+        _cached[id(schema)] = known
+    return known[1]
+
+
+def _bounded(test: Callable[[Any], bool]) -> Callable[[object], bool]:
+    """What is too large to check quickly, or would be used up by checking, passes."""
+
+    def fits(value: object) -> bool:
+        if isinstance(value, str):
+            return len(value) > MAX_HASHED_TEXT or test(value) or _fits_as_json(test, value)
+        copy = Copy(value)
+        return isinstance(value, Iterator) or copy.opaque or not copy.complete or test(value)
+
+    return fits
+
+
+def _fits_as_json(test: Callable[[Any], bool], text: str) -> bool:
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return test(parsed)
+
+
+def _json_schema_test(schema: Mapping[str, Any]) -> Callable[[Any], bool]:
+    try:
+        import jsonschema
+        import referencing
+    except ImportError:
+        raise ImportError(_NEEDS.format("jsonschema")) from None
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(dict(schema))
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"schema is not a valid JSON Schema: {error.message}") from None
+    validator = kind(dict(schema), registry=referencing.Registry())  # an empty registry fetches nothing
+    return lambda value: validator.is_valid(_as_json(value))
+
+
+def _as_json(value: Any) -> Any:
+    if (fields := fields_of(value)) is not None:
+        return {key: _as_json(item) for key, item in fields.items()}
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return [_as_json(item) for item in value]
+    return value if isinstance(value, (str, int, float)) else Copy(value).value
+
+
+def _type_test(schema: Any) -> Callable[[Any], bool]:
+    try:
+        import pydantic
+    except ImportError:
+        raise ImportError(_NEEDS.format("pydantic")) from None
+    try:
+        adapter = pydantic.TypeAdapter(schema)
+    except pydantic.PydanticUserError as error:
+        raise TypeError(f"schema is not a type that Pydantic can check: {error.message}") from None
+
+    def test(value: Any) -> bool:
+        try:
+            adapter.validate_python(value)
+        except pydantic.ValidationError:
+            return False
+        return True
+
+    return test

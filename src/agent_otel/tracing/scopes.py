@@ -1,0 +1,116 @@
+"""What is running now. Scopes ride in the OpenTelemetry context, so they go wherever it goes."""
+
+import functools
+from collections.abc import Callable, Hashable
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
+
+from opentelemetry.context import Context, attach, create_key, get_current
+
+if TYPE_CHECKING:
+    from agent_otel.tracing.turn_scope import TurnScope
+
+SCOPE_KEY = create_key("agent_otel.scope")
+
+ENDED = Context()
+"""Replaces a finished scope's context, which refers back to it, so that no turn leaves a cycle to collect."""
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class ConversationRef(NamedTuple):
+    key: Hashable
+    id: str | None
+    block: "Scope | None" = None
+    """The block with which an anonymous conversation ends."""
+
+
+class Scope:
+    """A conversation block, a turn or a tool call. No method lets a fault out, except in strict mode."""
+
+    __slots__ = ("context", "conversation", "excluded", "lanes", "open", "parent", "stand_in", "turn")
+
+    context: Context
+    """The context in which the body runs; `ENDED` afterwards."""
+
+    def __init__(self, parent: "Scope | None") -> None:
+        self.parent = parent
+        self.conversation: ConversationRef | None = parent.conversation if parent else None
+        self.turn: TurnScope | None = parent.turn if parent else None
+        self.open = True
+        self.excluded = 0.0
+        """Seconds that were not this scope's own: nested work, pauses, a generator's consumer."""
+        self.lanes: dict[Hashable, str] | None = None
+        """The lanes held for agents called directly inside."""
+        self.stand_in: Callable[..., Any] | None = None
+
+    def succeed(self, result: object) -> None:
+        """Ends the scope. Only the first of `succeed` and `fail` has any effect."""
+        self.open = False
+
+    def fail(self, error: BaseException) -> None:
+        self.open = False
+
+    def suspend(self, item: object) -> None:
+        """A generator yields."""
+
+    def resume(self) -> None:
+        """Its consumer asks for more."""
+
+    def leave(self, outer: Context) -> None:
+        """Restores the outer context, unless we are being finalised in somebody else's.
+
+        No token is used: resetting one in another task or thread is what "Failed to detach" reports.
+        """
+        current = get_current()
+        if current is self.context or self.encloses(current):
+            attach(outer)
+
+    def encloses(self, context: Context) -> bool:
+        scope = scope_in(context)
+        while scope is not None and scope is not self:
+            scope = scope.parent
+        return scope is self
+
+
+def scope_in(context: Context) -> Scope | None:
+    return context.get(SCOPE_KEY)  # type: ignore[return-value]
+
+
+def open_turn_in(context: Context) -> "TurnScope | None":
+    """The innermost turn that has not ended."""
+    scope = scope_in(context)
+    turn = scope.turn if scope else None
+    while turn is not None and not turn.open:
+        turn = turn.outer_turn
+    return turn
+
+
+def bind_context(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Ties a callable to the current turn and conversation, for a pool that would lose them.
+
+    >>> pool.map(agent_otel.bind_context(find_order), order_ids)  # doctest: +SKIP
+    """
+    context = get_current()
+
+    @functools.wraps(function)
+    def bound(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        outer = get_current()
+        attach(context)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            attach(outer)
+
+    @functools.wraps(function)
+    async def bound_async(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+        outer = get_current()
+        attach(context)
+        try:
+            return await function(*args, **kwargs)  # type: ignore[misc]
+        finally:
+            if get_current() is context:
+                attach(outer)
+
+    return cast("Callable[_P, _R]", bound_async) if iscoroutinefunction(function) else bound

@@ -1,0 +1,233 @@
+"""A tool call in flight: decides how it went, and adds it to its turn."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from opentelemetry.context import Context
+
+from agent_otel.engine import failures
+from agent_otel.engine.calls import UNSEEN, UNSEEN_ARGUMENTS, Arguments, tool_call
+from agent_otel.engine.turns import ToolCall
+from agent_otel.tracing import attributes, content_gate
+from agent_otel.tracing.control_flow import Flow, flow_of
+from agent_otel.tracing.runtime import Recorder
+from agent_otel.tracing.scopes import open_turn_in, scope_in
+from agent_otel.tracing.traced_scope import TracedScope
+
+_FAULTS = (failures.INVALID_ARGUMENTS, failures.UNKNOWN_TOOL, failures.SCHEMA_MISMATCH)
+
+
+class ToolHandle:
+    """What `with tool(name) as call` gives."""
+
+    __slots__ = ()
+
+    def set_result(self, result: object) -> None:
+        """Records the result. If it is an error that the tool returned, the call has failed."""
+
+    def mark_failed(self, error_type: str = failures.RETURNED_ERROR) -> None:
+        """Fails the call. `unknown_tool` and `invalid_arguments` also give the signals of those names."""
+
+
+NO_TOOL = ToolHandle()
+
+
+class ToolSpec(NamedTuple):
+    name: str
+    polling: bool = False
+    target: str | None = None
+    is_error: Callable[[object], object] | None = None
+    fits_schema: Callable[[object], bool] | None = None
+
+
+class ToolScope(TracedScope, ToolHandle):
+    __slots__ = (
+        "_arguments",
+        "_error_type",
+        "_inner",
+        "_result",
+        "fault",
+        "is_shell",
+        "key",
+        "rejects",
+        "spec",
+    )
+
+    @classmethod
+    def begin(
+        cls,
+        recorder: Recorder,
+        context: Context,
+        spec: ToolSpec,
+        arguments: Arguments = UNSEEN_ARGUMENTS,
+        *,
+        call_id: str | None = None,
+    ) -> "ToolScope | None":
+        """Starts a call under `context`. The caller runs the body in `scope.context`."""
+        try:
+            return cls(recorder, context, spec, arguments, call_id)
+        except Exception:
+            recorder.fault("starting a tool call")
+            return None
+
+    def __init__(
+        self, recorder: Recorder, context: Context, spec: ToolSpec, arguments: Arguments, call_id: str | None
+    ) -> None:
+        TracedScope.__init__(self, recorder, scope_in(context))
+        turn = self.turn if self.turn is None or self.turn.open else open_turn_in(context)
+        self.turn = turn if turn is not None and turn.recorder is recorder else None
+        self.spec, self._arguments = spec, arguments
+        self._result: object = UNSEEN
+        self._inner: tuple[object, BaseException | None] | None = None
+        self._error_type: str | None = None
+        self.fault: str | None = None
+        self.key: str | None = None
+        self.rejects: Callable[[], bool] | None = None
+        """Whether the function's signature refuses the arguments; asked after a TypeError."""
+        self.is_shell = False
+        """A block or a framework made this scope, so the decorated tool inside it is the same call."""
+        if recorder.stand_in_for is not None:
+            self.stand_in = recorder.stand_in_for(spec.name)
+
+        names = {attributes.OPERATION: "execute_tool", attributes.TOOL: spec.name}
+        if self.turn is not None:
+            names[attributes.AGENT] = self.turn.agent
+        if self.conversation is not None and self.conversation.id is not None:
+            names[attributes.CONVERSATION] = self.conversation.id
+        if call_id is not None:
+            names[attributes.TOOL_CALL_ID] = call_id
+        self._start(f"execute_tool {spec.name}", names, context)
+
+    def absorb(self, spec: ToolSpec, arguments: Arguments) -> None:
+        """Takes on the settings of the decorated tool inside."""
+        own = self.spec
+        self.spec = ToolSpec(
+            own.name,
+            own.polling or spec.polling,
+            own.target or spec.target,
+            own.is_error or spec.is_error,
+            own.fits_schema or spec.fits_schema,
+        )
+        if self._arguments is UNSEEN_ARGUMENTS:
+            self._arguments = arguments
+
+    def inner_returned(self, result: object) -> None:
+        """The decorated tool's own value is truer than the text that a caller makes of it."""
+        self._inner = result, None
+
+    def inner_raised(self, error: BaseException) -> None:
+        """The call has failed even if the code around the tool catches the exception."""
+        self._inner = UNSEEN, error
+
+    def set_result(self, result: object) -> None:
+        if self.open:
+            self._result = result
+
+    def mark_failed(self, error_type: str = failures.RETURNED_ERROR) -> None:
+        if self.open:
+            self._error_type = (
+                error_type if isinstance(error_type, str) and error_type else failures.RETURNED_ERROR
+            )
+            self.fault = self._error_type if self._error_type in _FAULTS else self.fault
+
+    def succeed(self, result: object) -> None:
+        if self.open:
+            self._finish(result, None, None)
+
+    def fail(self, error: BaseException) -> None:
+        if self.open:
+            self._finish(UNSEEN, error, flow_of(error, self.recorder.control_flow))
+
+    def _finish(self, result: object, error: BaseException | None, flow: Flow | None) -> None:
+        recorder = self.recorder
+        try:
+            ended, seconds = self._stop()
+            if self._result is not UNSEEN:
+                result = self._result
+            if self._inner is not None and error is None:
+                returned, error = self._inner
+                result = result if returned is UNSEEN else returned
+                flow = None if error is None else flow_of(error, recorder.control_flow)
+            if flow is not Flow.PAUSE:
+                call = self._record(result, error, flow, ended, seconds)
+                if call.error is not None:
+                    content_gate.write_failure(self.span, call.error, error, recorder.captures_content)
+                content_gate.write_call(self.span, call, recorder.captures_content)
+                self._deliver(call)
+        except Exception:
+            recorder.fault("finishing a tool call")
+        finally:
+            self._result = self._inner = self.rejects = None
+            self._end_span()
+
+    def _record(
+        self, result: object, error: BaseException | None, flow: Flow | None, ended: float, seconds: float
+    ) -> ToolCall:
+        spec, error_type, message = self.spec, self._error_type, None
+        if self.stream is not None and flow is None:
+            stream = self.stream
+            result = (
+                stream.start if stream.length == len(stream.start) else f"{stream.start}{stream.checksum}"
+            )
+        if error is not None and flow is Flow.FAILURE:
+            result, message = UNSEEN, failures.exception_message(error)
+            error_type = error_type or failures.exception_type(error)
+            self.fault = self.fault or self._fault_behind(error)
+        elif error_type is None and result is not UNSEEN:
+            error_type = self._judge(result)
+        if error_type is None and self._arguments.unparsable:
+            error_type = failures.INVALID_ARGUMENTS if result is UNSEEN else None
+        return tool_call(
+            spec.name,
+            self._arguments,
+            result,
+            error=error_type,
+            message=message,
+            fault=self.fault,
+            key=self.key,
+            target=spec.target,
+            polling=spec.polling,
+            started=self.started,
+            ended=ended,
+            seconds=seconds,
+            interrupted=flow is Flow.CANCELLED and error_type is None,
+        )
+
+    def _judge(self, result: object) -> str | None:
+        """The error type of a result that is a failure. Also checks the declared schema."""
+        try:
+            if (self.spec.is_error or failures.is_error_result)(result):
+                return failures.RETURNED_ERROR
+        except Exception:
+            self.recorder.user_fault("predicate_error")
+        try:
+            if self.spec.fits_schema is not None and not self.spec.fits_schema(result):
+                self.fault = failures.SCHEMA_MISMATCH
+        except Exception:
+            self.recorder.user_fault("schema_error")
+        return None
+
+    def _fault_behind(self, error: BaseException) -> str | None:
+        if isinstance(error, TypeError) and self.rejects is not None:
+            return failures.INVALID_ARGUMENTS if self.rejects() else None
+        if not self.is_shell:
+            return None
+        # Raised by the dispatching code itself, as in `TOOLS[name](**arguments)`, not by a tool that it ran.
+        if error.__traceback__ is not None and error.__traceback__.tb_next is None:
+            if isinstance(error, KeyError) and type(error.args[0] if error.args else None) is str:
+                return failures.UNKNOWN_TOOL if error.args[0] == self.spec.name else None
+            if isinstance(error, TypeError):
+                return failures.fault_in(failures.exception_message(error))
+        return None
+
+    def _deliver(self, call: ToolCall) -> None:
+        turn = self.turn
+        if turn is not None and turn.open:
+            turn.add_call(call)
+            return
+        self.recorder.count_call(turn.agent if turn else self.recorder.service_name, call)
+        self.recorder.dropped(
+            "orphan_tool_call",
+            "a tool ran outside any turn. It is traced and counted, but cannot open or close an episode. "
+            "For a thread pool, submit `agent_otel.bind_context(function)`.",
+        )

@@ -1,0 +1,184 @@
+"""`tool`."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, overload
+
+from opentelemetry.context import Context
+
+from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments
+from agent_otel.engine.checks import check_callable, check_name
+from agent_otel.engine.content import Copy, clean_name
+from agent_otel.tracing.parameters import Parameters, function_name, lenient_name
+from agent_otel.tracing.runtime import Recorder, recorder_in
+from agent_otel.tracing.schemas import block_schema_test, schema_test
+from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope, scope_in
+from agent_otel.tracing.tool_scope import NO_TOOL, ToolHandle, ToolScope, ToolSpec
+from agent_otel.tracing.wrappers import Begin, Block, Function, decorate
+
+
+class _SameCall(Scope):
+    """A decorated tool inside a block or a framework's span for that same call, which counts once."""
+
+    __slots__ = ("_shell",)
+
+    def __init__(self, shell: ToolScope, context: Context) -> None:
+        Scope.__init__(self, shell)
+        self._shell = shell
+        self.context = Context({**context, SCOPE_KEY: self})
+        self.stand_in, shell.stand_in = shell.stand_in, None
+
+    def succeed(self, result: object) -> None:
+        self.open, self.context = False, ENDED
+        self._shell.inner_returned(result)
+
+    def fail(self, error: BaseException) -> None:
+        self.open, self.context = False, ENDED
+        self._shell.inner_raised(error)
+
+
+class ToolBlock(Block[ToolHandle]):
+    """What `tool(...)` returns: a context manager and a decorator."""
+
+    __slots__ = ("_arguments", "_is_error", "_key", "_name", "_polling", "_schema", "_target")
+
+    def __init__(
+        self, name: Any, arguments: object, polling: Any, key: Any, target: Any, is_error: Any, schema: object
+    ) -> None:
+        super().__init__()
+        self._name, self._arguments, self._polling, self._key = name, arguments, polling, key
+        self._target, self._is_error, self._schema = target, is_error, schema
+
+    def __call__(self, function: Function) -> Function:
+        return decorate(function, self._prepare)  # type: ignore[no-any-return]
+
+    def _check(self, parameters: Parameters) -> None:
+        if self._name is not None:
+            check_name("name", self._name)
+        if self._arguments is not None:
+            raise ValueError("arguments= is for a `with` block; a decorator reads the function's own")
+        if not isinstance(self._polling, bool):
+            raise TypeError(f"polling must be True or False, not {self._polling!r}")
+        if self._is_error is not None:
+            check_callable("is_error", self._is_error)
+        for setting, name in (("target", self._target), ("key", None if callable(self._key) else self._key)):
+            if name is not None:
+                check_name(setting, name)
+                parameters.check_has(setting, name)
+
+    def _prepare(self, function: Callable[..., Any]) -> Begin:
+        parameters, key = Parameters(function), self._key
+        self._check(parameters)
+        own_name = function_name(function)
+        name = clean_name(self._name or own_name)
+        spec = ToolSpec(name, self._polling, self._target, self._is_error, schema_test(self._schema))
+
+        def begin(
+            recorder: Recorder, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+        ) -> Scope | None:
+            arguments = read_arguments(parameters.named(args, kwargs))
+            shell = scope_in(context)
+            scope: Scope | None
+            if (
+                type(shell) is ToolScope
+                and shell.is_shell
+                and shell.open
+                and shell.spec.name in (name, own_name)
+            ):
+                shell.absorb(spec, arguments)
+                call, scope = shell, _SameCall(shell, context)
+            elif started := ToolScope.begin(recorder, context, spec, arguments):
+                call = scope = started
+            else:
+                return None
+            call.rejects = partial(parameters.reject, args, kwargs)
+            if key is not None:
+                call.key = _key(key, recorder, arguments, args, kwargs)
+            return scope
+
+        return begin
+
+    def _begin_block(self, context: Context) -> Scope | None:
+        recorder = recorder_in(context)
+        if recorder is None:
+            return None
+        spec = ToolSpec(
+            lenient_name("a tool's name", self._name) or "unnamed",
+            self._polling is True,
+            lenient_name("target", self._target),
+            self._is_error,
+            block_schema_test(self._schema),
+        )
+        arguments = read_arguments(UNSEEN if self._arguments is None else self._arguments)
+        scope = ToolScope.begin(recorder, context, spec, arguments)
+        if scope is not None:
+            scope.is_shell = True
+            if self._key is not None:
+                scope.key = _key(self._key, recorder, arguments, (), dict(arguments.values))
+        return scope
+
+    def _handle(self, scope: Scope | None) -> ToolHandle:
+        return scope if isinstance(scope, ToolScope) else NO_TOOL
+
+
+def _key(
+    key: Any, recorder: Recorder, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> str | None:
+    try:
+        value = Copy(key(*args, **kwargs)).value if callable(key) else arguments.values.get(key)
+    except Exception:
+        recorder.user_fault("key_error")
+        return None
+    return None if value is None else str(value)[:512]
+
+
+@overload
+def tool(
+    function: Function,
+    /,
+    *,
+    name: str | None = None,
+    polling: bool = False,
+    key: str | Callable[..., object] | None = None,
+    target: str | None = None,
+    is_error: Callable[[Any], object] | None = None,
+    schema: object = None,
+) -> Function: ...
+@overload
+def tool(
+    name: str | None = None,
+    *,
+    arguments: Mapping[str, object] | str | None = None,
+    polling: bool = False,
+    key: str | Callable[..., object] | None = None,
+    target: str | None = None,
+    is_error: Callable[[Any], object] | None = None,
+    schema: object = None,
+) -> ToolBlock: ...
+def tool(
+    first: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    arguments: object = None,
+    polling: bool = False,
+    key: object = None,
+    target: str | None = None,
+    is_error: Callable[[Any], object] | None = None,
+    schema: object = None,
+) -> Any:
+    """Makes each call of a function, or a `with` block, one tool call of the current turn.
+
+    Args:
+        name: Defaults to the function's name.
+        arguments: For a block: a mapping, or the JSON text that the model wrote.
+        polling: Repeating this tool is its purpose, and no loop.
+        key: For a tool with many jobs, such as a shell: a parameter's name, or a callable that
+            takes the arguments. Only a call with the same key counts as a retry.
+        target: The parameter that names what the tool changes, for finding contradictions.
+        is_error: Takes the result and says whether it is a failure, in place of the usual rules.
+        schema: What the result must fit: a JSON Schema, a type or a predicate.
+    """
+    if first is None or isinstance(first, str):
+        return ToolBlock(first if name is None else name, arguments, polling, key, target, is_error, schema)
+    return ToolBlock(name, arguments, polling, key, target, is_error, schema)(first)

@@ -1,0 +1,318 @@
+"""A turn in flight: collects its calls, marks and reply, and writes the verdict on its span."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from opentelemetry.context import Context
+
+from agent_otel.engine.calls import UNSEEN
+from agent_otel.engine.content import Copy, clean_name, digest
+from agent_otel.engine.conversations import MAIN_LANE, Conversation
+from agent_otel.engine.events import Verdict
+from agent_otel.engine.failures import exception_type
+from agent_otel.engine.replies import data_reply, message_reply, read_message, text_reply
+from agent_otel.engine.turns import Mark, Place, Reply, ToolCall, Turn
+from agent_otel.tracing import attributes, content_gate, reports
+from agent_otel.tracing.control_flow import Flow, flow_of
+from agent_otel.tracing.lanes import claim_lane, implied_conversation
+from agent_otel.tracing.runtime import Recorder
+from agent_otel.tracing.scopes import ConversationRef, Scope, open_turn_in, scope_in
+from agent_otel.tracing.traced_scope import TracedScope, paused, timed
+
+MAX_CALLS = 1000
+MAX_MARKS = 16
+
+
+class TurnHandle:
+    """What `current_turn()` and `with turn() as t` give. Outside a turn its methods do nothing."""
+
+    __slots__ = ()
+
+    def mark_unstable(self, signal: str = "marked", *, auto_recover: bool = False) -> None:
+        """Calls this turn unstable. `signal` labels metrics, so make it a short fixed name.
+
+        An episode opened this way waits for `mark_recovered`, unless `auto_recover` is set.
+        """
+
+    def mark_recovered(self) -> None:
+        """Closes the open episode, if there is one."""
+
+    def set_reply(self, reply: object, *, truncated: bool = False) -> None:
+        """Records text, structured output or a model's response, in place of the return value."""
+
+    def report(
+        self,
+        *,
+        task_type: str | None = None,
+        confidence: float | None = None,
+        outcome: bool | None = None,
+        votes: Iterable[Hashable] | Mapping[Any, Hashable] | None = None,
+        handoff_to: str | None = None,
+        overridden: bool | None = None,
+        violations: str | Iterable[str] | None = None,
+    ) -> None:
+        """Tells the stability index what it cannot observe. `outcome` may come after the turn has ended."""
+
+    def paused(self) -> AbstractContextManager[None]:
+        """A block spent waiting for a person. Its time does not count as latency."""
+        return nullcontext()
+
+
+NO_TURN = TurnHandle()
+
+
+class TurnSpec(NamedTuple):
+    agent: str | None = None
+    workflow: str | None = None
+    fits_schema: Callable[[object], bool] | None = None
+
+
+class TurnScope(TracedScope, TurnHandle):
+    __slots__ = (
+        "_input_digest", "_inputs", "_live", "_marks", "_place", "_record", "_reply", "_spec",
+        "_spilled_errors", "agent", "calls", "claims", "facts", "lane", "outer_turn", "workflow",
+    )  # fmt: skip
+
+    conversation: ConversationRef
+
+    @classmethod
+    def begin(
+        cls,
+        recorder: Recorder,
+        context: Context,
+        spec: TurnSpec,
+        conversation: ConversationRef | None = None,
+        inputs: Callable[[], Mapping[str, object]] | None = None,
+    ) -> "TurnScope | None":
+        """Starts a turn under `context`. The caller runs the body in `scope.context`."""
+        try:
+            parent = scope_in(context)
+            conversation = conversation or (parent and parent.conversation) or implied_conversation(context)
+            outer = None if parent is None else open_turn_in(context)
+            if outer and (outer.recorder is not recorder or outer.conversation.key != conversation.key):
+                outer = None
+            live = recorder.begin(conversation.key, conversation.id, outer._live if outer else None)
+            return cls(recorder, context, spec, conversation, outer, live, inputs) if live else None
+        except Exception:
+            recorder.fault("starting a turn")
+            return None
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        context: Context,
+        spec: TurnSpec,
+        conversation: ConversationRef,
+        outer: "TurnScope | None",
+        live: Conversation,
+        inputs: Callable[[], Mapping[str, object]] | None,
+    ) -> None:
+        # A chain of tasks that each start the next must not keep all its finished turns alive.
+        parent = scope_in(context)
+        TracedScope.__init__(self, recorder, parent if parent is None or parent.open else timed(parent))
+        self.conversation, self.turn, self.outer_turn = conversation, self, outer
+        self.agent: str = spec.agent or recorder.service_name
+        self.workflow: str | None = spec.workflow or (outer.workflow if outer else None)
+        self.calls: list[ToolCall] = []
+        self.facts: dict[str, Any] = {}
+        """Further fields of the turn's record."""
+        self.claims: dict[Hashable, Scope] = live.claims
+        self.lane: str = claim_lane(self, timed(parent) or outer, outer.lane) if outer else MAIN_LANE
+        self._spec, self._live, self._inputs = spec, live, inputs
+        self._reply: Reply | object | None = UNSEEN
+        self._marks: tuple[Mark, ...] = ()
+        self._input_digest: int | None = None
+        self._record: Turn | None = None
+        self._place: Place | None = None
+        self._spilled_errors = 0
+
+        names = {attributes.OPERATION: "invoke_agent", attributes.AGENT: self.agent}
+        if conversation.id is not None:
+            names[attributes.CONVERSATION] = conversation.id
+        if self.workflow is not None:
+            names[attributes.WORKFLOW] = self.workflow
+        self._start(f"invoke_agent {self.agent}", names, context)
+        if recorder.captures_content and inputs is not None:
+            content_gate.write_input(self.span, Copy(inputs()).value, True)  # type: ignore[arg-type]
+        live.running.append(self)
+        if len(live.running) > 1:
+            self._note_parallel_inputs()
+
+    def mark_unstable(self, signal: str = "marked", *, auto_recover: bool = False) -> None:
+        if self._accepts("mark_unstable") and len(self._marks) < MAX_MARKS:
+            name = clean_name(signal) if isinstance(signal, str) and signal else "marked"
+            self._marks += (Mark(name, auto_recover is True),)
+
+    def mark_recovered(self) -> None:
+        if self._accepts("mark_recovered"):
+            self.facts["marked_recovered"] = True
+
+    def set_reply(self, reply: object, *, truncated: bool = False) -> None:
+        try:
+            if self._accepts("set_reply"):
+                self._reply = self._read_reply(reply, truncated is True)
+        except Exception:
+            self.recorder.fault("reading a reply")
+
+    def report(self, **facts: object) -> None:
+        for name, value in facts.items():
+            if value is not None and (self.open or name == "outcome" or self._accepts(f"report({name}=...)")):
+                self._report(name, value)
+
+    def paused(self) -> AbstractContextManager[None]:
+        return paused(self)
+
+    def add_call(self, call: ToolCall) -> None:
+        self.calls.append(call)
+        if len(self.calls) > MAX_CALLS:
+            oldest = self.calls.pop(0)
+            self._spilled_errors += oldest.error is not None
+            self.recorder.count_call(self.agent, oldest)
+
+    def succeed(self, result: object) -> None:
+        if self.open:
+            self._finish(result, None, None)
+
+    def fail(self, error: BaseException) -> None:
+        if self.open:
+            self._finish(UNSEEN, error, flow_of(error, self.recorder.control_flow))
+
+    def discard(self) -> None:
+        """Ends the span without recording a turn."""
+        if self.open:
+            self._stop()
+            self._withdraw()
+            self.recorder.discard(self._live)
+            self._end_span()
+
+    def _accepts(self, what: str) -> bool:
+        if not self.open:
+            self.recorder.dropped(
+                "late_report", f"{what} was called after its turn had ended, and is ignored."
+            )
+        return self.open
+
+    def _report(self, name: str, value: object) -> None:
+        read, expected = reports.READERS.get(name, (None, f"one of {', '.join(reports.READERS)}"))
+        try:
+            fact = read(value)  # type: ignore[misc]
+        except Exception:
+            self.recorder.dropped("invalid_report", f"report({name}=...) is ignored: expected {expected}.")
+            return
+        if self.open:
+            self.facts[name] = fact
+        elif self._record is not None and self._place is not None and "outcome" not in self.facts:
+            self.facts[name] = fact
+            self.recorder.report_outcome(self._record, self._place, fact is True)
+
+    def _note_parallel_inputs(self) -> None:
+        """Inputs are compared only between parallel branches, so only those pay for a digest."""
+        other = next((turn for turn in self._live.running if turn.agent == self.agent), self)
+        for turn in () if other is self else (other, self):
+            inputs, turn._inputs = turn._inputs, None
+            if inputs is not None and (copy := Copy(inputs())).complete and copy.size:
+                turn._input_digest = digest(repr(copy.value))
+
+    def _read_reply(self, value: object, truncated: bool = False) -> Reply | None:
+        reply: Reply | None
+        if issubclass(type(value), str):
+            reply = text_reply(value := str.__str__(value), truncated=truncated)
+        elif value is None:
+            return None
+        elif (message := read_message(value)) is not None:
+            self.facts.update(input_tokens=message.input_tokens, output_tokens=message.output_tokens)
+            reply = message_reply(message._replace(truncated=truncated or message.truncated))
+            value = UNSEEN if message.asks_for_tools else message.text
+        else:
+            reply = data_reply(value)
+        if reply is not None and self._spec.fits_schema is not None and value is not UNSEEN:
+            try:
+                return reply if self._spec.fits_schema(value) else reply._replace(breaks_schema=True)
+            except Exception:
+                self.recorder.user_fault("schema_error")
+        return reply
+
+    def _final_reply(self, result: object, flow: Flow | None) -> Reply | None:
+        if self._reply is not UNSEEN:
+            return self._reply  # type: ignore[return-value]
+        if flow is not None:
+            return None  # part of a reply would pass for a short or a repeated one
+        if self.stream is None:
+            return None if result is UNSEEN else self._read_reply(result)
+        if self.stream.length == len(self.stream.start):
+            return self._read_reply(self.stream.start)
+        return text_reply(self.stream.start, length=self.stream.length)._replace(digest=self.stream.checksum)
+
+    def _withdraw(self) -> None:
+        self._inputs, self.turn = None, self.outer_turn
+        self._live.running.remove(self)
+        if self.lane != MAIN_LANE:
+            self.claims.pop(("busy", self.lane), None)
+
+    def _finish(self, result: object, error: BaseException | None, flow: Flow | None) -> None:
+        recorder = self.recorder
+        try:
+            ended, seconds = self._stop()
+            self._withdraw()
+            try:
+                reply = self._final_reply(result, flow)
+            except Exception:
+                reply = None
+                recorder.fault("reading a reply")
+            error_type = (
+                clean_name(exception_type(error)) if error is not None and flow is Flow.FAILURE else None
+            )
+            if error_type is not None:
+                content_gate.write_failure(self.span, error_type, error, recorder.captures_content)
+            calls = tuple(self.calls if len(self.calls) < 2 else sorted(self.calls, key=_start_time))
+            self._record = record = Turn(
+                self.agent,
+                self.conversation.id,
+                calls,
+                reply,
+                error_type,
+                flow is Flow.PAUSE or flow is Flow.CANCELLED,
+                self._marks,
+                started=self.started,
+                ended=ended,
+                seconds=seconds,
+                input_digest=self._input_digest,
+                workflow=self.workflow,
+                caller=self.outer_turn.agent if self.outer_turn else None,
+                **self.facts,
+            )
+            recorder.finish(record, self._live, self.lane, self.context, self._conclude)
+            block = self.conversation.block
+            if block is not None and not block.open and self.outer_turn is None:
+                recorder.end_conversation(self.conversation.key)  # a generator outlived its anonymous block
+        except Exception:
+            recorder.fault("finishing a turn")
+
+    def _conclude(self, verdict: Verdict | None) -> None:
+        if verdict is not None and self._record is not None:
+            self._place = verdict.place
+            if self.span.is_recording():
+                self.span.set_attributes(_span_attributes(self._record, verdict, self._spilled_errors))
+                content_gate.write_reply(self.span, self._record.reply, self.recorder.captures_content)
+        self._end_span()
+
+
+def _start_time(call: ToolCall) -> float:
+    return call.started or 0.0
+
+
+def _span_attributes(turn: Turn, verdict: Verdict, spilled_errors: int) -> dict[str, Any]:
+    written: dict[str, Any] = {
+        attributes.INDEX: verdict.turn_index,
+        attributes.SEQUENCE: verdict.place.sequence,
+        attributes.INSTABILITY: verdict.instability,
+        attributes.RECOVERED: verdict.recovered,
+        attributes.SIGNALS: verdict.signals,
+        attributes.TOOL_NAMES: [call.name for call in turn.calls[: attributes.MAX_TOOL_NAMES]],
+        attributes.TOOL_ERRORS: spilled_errors + len([call for call in turn.calls if call.error]),
+    }
+    if verdict.evidence is not None:
+        written[attributes.RTD] = verdict.rtd
+        written[attributes.EVIDENCE] = verdict.evidence
+    return written

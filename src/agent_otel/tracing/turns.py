@@ -1,0 +1,110 @@
+"""`turn` and `current_turn`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, overload
+
+from opentelemetry.context import Context, get_current
+
+from agent_otel.engine.checks import check_name
+from agent_otel.engine.content import clean_name
+from agent_otel.tracing.conversations import ConversationId, resolve
+from agent_otel.tracing.parameters import Parameters, function_name, lenient_name
+from agent_otel.tracing.runtime import Recorder, recorder_in
+from agent_otel.tracing.schemas import block_schema_test, schema_test
+from agent_otel.tracing.scopes import Scope, open_turn_in
+from agent_otel.tracing.turn_scope import NO_TURN, TurnHandle, TurnScope, TurnSpec
+from agent_otel.tracing.wrappers import Begin, Block, Function, decorate
+
+
+class TurnBlock(Block[TurnHandle]):
+    """What `turn(...)` returns: a context manager and a decorator.
+
+    Decorating is set-up, so a wrong setting raises. Entering a block is run time, so it is logged.
+    """
+
+    __slots__ = ("_agent", "_conversation", "_schema", "_workflow")
+
+    def __init__(self, agent: str | None, workflow: str | None, conversation: object, schema: object) -> None:
+        super().__init__()
+        self._agent, self._workflow, self._conversation, self._schema = agent, workflow, conversation, schema
+
+    def __call__(self, function: Function) -> Function:
+        return decorate(function, self._prepare)  # type: ignore[no-any-return]
+
+    def _prepare(self, function: Callable[..., Any]) -> Begin:
+        for setting, name in (("agent", self._agent), ("workflow", self._workflow)):
+            if name is not None:
+                check_name(setting, name)
+        source = self._conversation
+        if not (source is None or callable(source) or isinstance(source, ConversationId)):
+            raise TypeError(f"conversation must be an id or a callable, not {type(source).__name__}")
+        agent = clean_name(self._agent or function_name(function))
+        spec = TurnSpec(agent, self._workflow and clean_name(self._workflow), schema_test(self._schema))
+        named = Parameters(function).named
+
+        def begin(
+            recorder: Recorder, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
+        ) -> Scope | None:
+            conversation = None if source is None else resolve(source, recorder, args, kwargs)
+            return TurnScope.begin(recorder, context, spec, conversation, partial(named, args, kwargs))
+
+        return begin
+
+    def _begin_block(self, context: Context) -> Scope | None:
+        recorder = recorder_in(context)
+        if recorder is None:
+            return None
+        agent, workflow = lenient_name("agent", self._agent), lenient_name("workflow", self._workflow)
+        spec = TurnSpec(agent, workflow, block_schema_test(self._schema))
+        return TurnScope.begin(recorder, context, spec, resolve(self._conversation, recorder, (), {}))
+
+    def _handle(self, scope: Scope | None) -> TurnHandle:
+        return scope if isinstance(scope, TurnScope) else NO_TURN
+
+
+@overload
+def turn(
+    function: Function,
+    /,
+    *,
+    agent: str | None = None,
+    workflow: str | None = None,
+    conversation: ConversationId | Callable[..., ConversationId | None] | None = None,
+    schema: object = None,
+) -> Function: ...
+@overload
+def turn(
+    name: str | None = None,
+    /,
+    *,
+    agent: str | None = None,
+    workflow: str | None = None,
+    conversation: ConversationId | Callable[..., ConversationId | None] | None = None,
+    schema: object = None,
+) -> TurnBlock: ...
+def turn(
+    target: Any = None,
+    /,
+    *,
+    agent: str | None = None,
+    workflow: str | None = None,
+    conversation: object = None,
+    schema: object = None,
+) -> Any:
+    """Makes each call of a function, or a `with` block, one turn of an agent.
+
+    Args:
+        agent: Defaults to the function's name, or for a block to the service's.
+        workflow: Groups agents under one stability index. Nested turns inherit it.
+        conversation: An id, or a callable that takes the function's arguments and returns one.
+        schema: What the reply must fit: a JSON Schema, a type or a predicate.
+    """
+    if target is None or isinstance(target, str):
+        return TurnBlock(target if agent is None else agent, workflow, conversation, schema)
+    return TurnBlock(agent, workflow, conversation, schema)(target)
+
+
+def current_turn() -> TurnHandle:
+    """The innermost running turn. Outside a turn, an object that does nothing."""
+    return open_turn_in(get_current()) or NO_TURN
