@@ -6,7 +6,7 @@ import click
 
 from agent_otel._version import __version__
 
-_COMMANDS = ("demo", "analyze", "baseline")
+_COMMANDS = ("demo", "analyze", "compare", "baseline", "eval", "prt")
 
 
 class _LateGroup(click.Group):

@@ -10,7 +10,8 @@ from agent_otel.engine.detectors.plan import Detector
 from agent_otel.engine.episodes import EpisodeSettings
 from agent_otel.engine.events import EpisodeEvent, Verdict
 from agent_otel.engine.turns import Place, Turn
-from agent_otel.offline.sources import End, Source, Step, read
+from agent_otel.offline.items import End, Step
+from agent_otel.offline.sources import Source, read
 
 
 class Replay:

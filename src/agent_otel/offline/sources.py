@@ -4,13 +4,12 @@ import gzip
 import json
 import os
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from agent_otel.engine.conversations import MAIN_LANE
-from agent_otel.engine.turns import Turn
+from agent_otel.offline.items import End, Step
 from agent_otel.offline.readers.chat import read_conversation
 from agent_otel.offline.readers.signals import SignalLog
 
@@ -22,19 +21,6 @@ _EXPECTED = 'a chat log record with "messages", or a signal log record with "tur
 
 class InputError(ValueError):
     """A source cannot be read. The message says where and why."""
-
-
-class Step(NamedTuple):
-    turn: Turn
-    key: Hashable
-    """Which conversation the turn belongs to, even if that has no id or shares its id with another."""
-    lane: str = MAIN_LANE
-
-
-class End(NamedTuple):
-    """The conversation has no more turns."""
-
-    key: Hashable
 
 
 def read(source: Source) -> Iterator[Step | End]:

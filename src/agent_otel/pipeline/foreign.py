@@ -19,7 +19,7 @@ class ForeignSpans:
     def __init__(self, recorder: LiveRecorder) -> None:
         self._recorder = recorder
 
-    def started(self, span: ReadableSpan) -> None:
+    def started(self, span: ReadableSpan, parent_context: Context | None) -> None:
         """A turn made by hand says all that it has to say when it ends."""
 
     def ended(self, span: ReadableSpan) -> None:

@@ -66,7 +66,7 @@ class StabilityProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if _is_foreign(span) and not self._recorder.closed:
             try:
-                self._foreign.started(span)
+                self._foreign.started(span, parent_context)
             except Exception:
                 self._recorder.fault("reading a span")
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from opentelemetry.context import Context
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import Span, Tracer
 
 from agent_otel.engine import snapshots
 from agent_otel.engine.content import clean_name
@@ -64,6 +64,8 @@ class LiveRecorder:
         self.on_turn: Callable[[Turn, Verdict], None] | None = None
         self.on_event: Callable[[Event], None] | None = None
         """These two see every turn and event, for tests and evaluations."""
+        self.call_taker: Callable[[ToolCall, Span], bool] | None = None
+        self.before_close: list[Callable[[], None]] = []
         self.chores: list[Callable[[], None]] = []
         """Run about once a second, and before a flush."""
         self.closed = False
@@ -142,6 +144,9 @@ class LiveRecorder:
     def count_call(self, agent: str, call: ToolCall) -> None:
         self._settle(lambda: self._counts.add_call(self._counts.agents[agent], call))
 
+    def offer_call(self, call: ToolCall, span: Span) -> bool:
+        return self.call_taker is not None and self.call_taker(call, span)
+
     def report_outcome(self, turn: Turn, place: Place, outcome: bool) -> None:
         if not self.closed and (scored := self._as_scored(turn)) is not None:
             self.scoring.report_outcome(scored, place, outcome)
@@ -218,6 +223,8 @@ class LiveRecorder:
         if self.closed:
             return
         deadline = time.monotonic() + timeout
+        for step in self.before_close:
+            step()
         self.flush(timeout / 2)
         self._settle(partial(self._engine.conversations.end_all, "shutdown"))
         self.closed = True

@@ -1,6 +1,7 @@
 """Finds the recorder that turns are handed to. Binding is late, so decorating before set-up works."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
@@ -12,6 +13,8 @@ from agent_otel.engine.events import ConversationState, Verdict
 from agent_otel.engine.turns import Place, ToolCall, Turn
 
 logger = logging.getLogger("agent_otel")
+
+MAX_CLAIMED_TRACES = 10_000
 
 RECORDER_KEY = create_key("agent_otel.recorder")
 """A recorder under this context key takes the place of the process's, as in an evaluation."""
@@ -49,6 +52,9 @@ class Recorder(Protocol):
     def count_call(self, agent: str, call: ToolCall) -> None:
         """Counts a call that no turn's record holds."""
 
+    def offer_call(self, call: ToolCall, span: trace.Span) -> bool:
+        """Whether a turn assembled from other people's spans takes a call made outside our turns."""
+
     def report_outcome(self, turn: Turn, place: Place, outcome: bool) -> None: ...
 
     def end_conversation(self, key: Hashable) -> None: ...
@@ -70,7 +76,7 @@ class Recorder(Protocol):
 
 
 class _Process:
-    __slots__ = ("adopt", "on_replaced", "recorder")
+    __slots__ = ("adopt", "claimed_traces", "on_replaced", "recorder", "wrapped")
 
     def __init__(self) -> None:
         self.recorder: Recorder | None = None
@@ -78,6 +84,15 @@ class _Process:
         """Joins a global tracer provider in an application that never calls `configure`."""
         self.on_replaced: Callable[[], None] | None = None
         """Retires the recorder that `adopt` made."""
+        self.wrapped: set[str] = set()
+        """The frameworks that our wrappers cover. Their own spans would count each turn again."""
+        self.claimed_traces: OrderedDict[int, None] = OrderedDict()
+        """Likewise, the latest traces of agents that were wrapped one by one."""
+
+    def claim_trace(self, trace_id: int) -> None:
+        self.claimed_traces[trace_id] = None
+        if len(self.claimed_traces) > MAX_CLAIMED_TRACES:
+            self.claimed_traces.popitem(last=False)
 
 
 process = _Process()

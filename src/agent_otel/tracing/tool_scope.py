@@ -225,6 +225,8 @@ class ToolScope(TracedScope, ToolHandle):
         if turn is not None and turn.open:
             turn.add_call(call)
             return
+        if turn is None and self.recorder.offer_call(call, self.span):
+            return
         self.recorder.count_call(turn.agent if turn else self.recorder.service_name, call)
         self.recorder.dropped(
             "orphan_tool_call",
