@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from agent_otel.offline.errors import InputError as InputError
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.readers.chat import read_conversation
 from agent_otel.offline.readers.signals import SignalLog
@@ -17,10 +18,6 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = FilePath | Iterable[FilePath | Mapping[str, Any]]
 
 _EXPECTED = 'a chat log record with "messages", or a signal log record with "turn_index" and "signals"'
-
-
-class InputError(ValueError):
-    """A source cannot be read. The message says where and why."""
 
 
 def read(source: Source) -> Iterator[Step | End]:

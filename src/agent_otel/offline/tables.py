@@ -1,0 +1,107 @@
+"""Reads a table as spreadsheets save it: any delimiter, a title above the header, headers in any case."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import chain, islice
+from typing import NamedTuple
+
+from agent_otel.offline.errors import InputError, quoted
+
+DELIMITERS = ",;\t|"
+MAX_LINES_ABOVE_HEADER = 50
+MAX_CELL = 16_000_000
+
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]
+    """By column, without surrounding space. Every column of the header is there, even if empty."""
+    fault: str | None = None
+    """Why the row does not fit the header. Its cells are then not to be trusted."""
+
+
+class NoHeader(InputError):
+    """No line near the top names the required columns."""
+
+
+@lru_cache(maxsize=1024)
+def column_name(header: str) -> str:
+    """`Turn Index`, `turnIndex` and `TURN-INDEX` are all `turn_index`."""
+    return _WORD_BREAK.sub("_", header).strip("_").lower()
+
+
+def read_table(
+    lines: Iterable[str],
+    name: str,
+    required: Collection[str],
+    aliases: Mapping[str, str] | None = None,
+) -> Iterator[Row]:
+    """Yields the rows under the first line that has all `required` columns. `name` is the file's.
+
+    Columns go by their `column_name`. `aliases` gives other names for a column, best first; one
+    counts only if no better one is there. Empty rows and repeats of the header are left out.
+    """
+    lines = iter(lines)
+    top = list(islice(lines, MAX_LINES_ABOVE_HEADER + 1))
+    above, delimiter, columns = _find_header(top, name, required, aliases or {})
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
+    reader = csv.reader(chain(top[above:], lines), delimiter=delimiter, skipinitialspace=True)
+    header = [cell.strip() for cell in next(reader)]
+    while True:
+        line = above + reader.line_num + 1
+        try:
+            cells = [cell.strip(" \t\n\xa0\ufeff") for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            raise InputError(f"{name}, line {line}: {error}; is a quote left open?") from None
+        if any(cells) and cells != header:
+            fault = _misfit(cells, len(columns), delimiter, spans_lines=above + reader.line_num > line)
+            cells += [""] * (len(columns) - len(cells))
+            yield Row(
+                line, {column: cell for column, cell in zip(columns, cells, strict=False) if column}, fault
+            )
+
+
+def renamed(names: list[str], aliases: Mapping[str, str]) -> list[str]:
+    """The names, with the best alias of each absent column replaced by that column."""
+    names = list(names)
+    for alias, column in aliases.items():
+        if column not in names and alias in names:
+            names = [column if name == alias else name for name in names]
+    return names
+
+
+def _find_header(
+    top: list[str], name: str, required: Collection[str], aliases: Mapping[str, str]
+) -> tuple[int, str, list[str]]:
+    nearest: list[str] = []
+
+    def found(columns: list[str]) -> int:
+        return len(set(required) & set(columns))
+
+    for above, line in enumerate(top):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+            columns = renamed([column_name(cell) for cell in cells], aliases)
+            if found(columns) == len(required):
+                for column in {*required, *aliases.values()}:
+                    if columns.count(column) > 1:
+                        raise InputError(f"{name}, line {above + 1}: two columns are named {quoted(column)}")
+                return above, delimiter, columns
+            nearest = max(nearest, columns, key=found)
+    missing = ", ".join(column for column in required if column not in nearest)
+    raise NoHeader(f"{name}: found no header with the column{'s' * (',' in missing)} {missing}")
+
+
+def _misfit(cells: list[str], columns: int, delimiter: str, *, spans_lines: bool) -> str | None:
+    if any(cells[columns:]):
+        return f"has {len(cells)} cells under {columns} columns; a cell with {delimiter!r} in it needs quotes"
+    # A quote that is never closed swallows the rows after it.
+    if spans_lines and len(cells) < columns:
+        return "a quote is left open"
+    return None

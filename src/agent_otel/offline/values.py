@@ -1,0 +1,76 @@
+"""Reads single values as people and spreadsheets write them. Each error names the field and the value."""
+
+import math
+import re
+from datetime import UTC, datetime
+
+from agent_otel.offline.errors import quoted
+
+_FLAGS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"], False),
+}
+# Three zeros after the mark could as well be a thousands separator.
+_WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_YEAR_5000 = 1e11
+
+
+def as_flag(value: object) -> bool | None:
+    """None if the value is no way of writing true or false."""
+    if isinstance(value, str):
+        return _FLAGS.get(value.strip().lower())
+    return bool(value) if value in (0, 1) else None
+
+
+def flag(field: str, value: object) -> bool:
+    """Null and an empty cell are false."""
+    if value is None or value == "":
+        return False
+    if (found := as_flag(value)) is None:
+        raise ValueError(f'"{field}" must be true or false, not {quoted(value)}')
+    return found
+
+
+def whole_number(field: str, value: object) -> int:
+    if type(value) is int and 0 <= value < 10**18:
+        return value
+    if not isinstance(value, bool | list | dict) and (match := _WHOLE.fullmatch(str(value).strip())):
+        return int(match[1])
+    raise ValueError(f'"{field}" must be a whole number from 0 up, in plain digits, not {quoted(value)}')
+
+
+def as_number(value: object) -> float | None:
+    """Takes a decimal comma and a percent sign. None if the value is no finite number."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    text = str(value).strip()
+    digits = text.removesuffix("%").rstrip()
+    if not _DECIMAL.fullmatch(digits):
+        return None
+    number = float(digits.replace(",", ".")) / (1 if digits == text else 100)
+    return number if math.isfinite(number) else None
+
+
+def as_time(value: object) -> float | None:
+    """Seconds since 1970, from ISO 8601 or from seconds, milli-, micro- or nanoseconds. No zone is UTC."""
+    if isinstance(value, str) and "-" in value:
+        try:
+            value = datetime.fromisoformat(value.strip().removesuffix(" UTC"))
+        except ValueError:
+            return None
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
+    seconds = as_number(value)
+    while seconds is not None and abs(seconds) > _YEAR_5000:
+        seconds /= 1000
+    return seconds
+
+
+def identifier(field: str, value: object) -> str | None:
+    """7, 7.0 and "7" are one id. None if there is none."""
+    if isinstance(value, dict | list | bool):
+        raise ValueError(f'"{field}" must be a string or a number, not {quoted(value)}')
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else str(value).strip() or None
