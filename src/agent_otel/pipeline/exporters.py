@@ -16,7 +16,7 @@ Signal = Literal["traces", "metrics", "logs"]
 _Exporter = TypeVar("_Exporter")
 
 _PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
-_CLASSES = {
+_CLASSES: dict[Signal, tuple[str, str]] = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
     "logs": ("_log_exporter", "OTLPLogExporter"),
@@ -40,10 +40,9 @@ def exporter_factories(signal: Signal) -> list[Callable[[], Any]]:
     return factories
 
 
-def has_endpoint() -> bool:
-    """Whether the user has said where OTLP goes."""
-    infixes = ("", "TRACES_", "METRICS_", "LOGS_")
-    return any(os.environ.get(f"OTEL_EXPORTER_OTLP_{infix}ENDPOINT", "").strip() for infix in infixes)
+def has_endpoint(signal: Signal | None = None) -> bool:
+    """Whether the user has said where OTLP goes: for this signal, or for any."""
+    return any(_otlp_variable(each, "ENDPOINT")[1] for each in ([signal] if signal else _CLASSES))
 
 
 def _otlp_variable(signal: Signal, suffix: str) -> tuple[str, str]:
