@@ -10,7 +10,7 @@ from agent_otel.engine.stability.alarms import Alarms
 from agent_otel.engine.stability.dimensions import category_scores, composite
 from agent_otel.engine.stability.features import Steps
 from agent_otel.engine.stability.fitting import BLOCK
-from agent_otel.engine.stability.profile import Profile
+from agent_otel.engine.stability.profile import Headings, Profile
 from agent_otel.engine.stability.results import PROVISIONAL
 from agent_otel.engine.stability.settings import (
     MAX_BASELINE_TURNS,
@@ -188,8 +188,9 @@ def _drifted(subject: Subject, steps: Steps, settings: StabilitySettings) -> str
     if len(starts) < settings.alarm_windows or half < MIN_BASELINE_TURNS:
         return None
     profile, alarms = Profile.fit(steps[:half], of_workflow=subject.kind == "workflow"), Alarms(settings)
+    headings: Headings = {}
     for start in starts:
-        findings = profile.score(steps[start : start + size])
+        findings, headings = profile.score(steps[start : start + size], headings)
         scores = {name: finding.score for name, finding in findings.items()}
         asi = composite(category_scores(scores), settings.weights)
         if asi is not None and any(change.kind != "warning" for change in alarms.advance(asi, scores)):

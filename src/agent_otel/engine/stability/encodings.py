@@ -1,5 +1,6 @@
 """How a feature's values become rows of numbers, and how a change in their mean is put into words."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -11,13 +12,22 @@ from agent_otel.engine.content import digest
 from agent_otel.engine.stability.steps import ARGUMENT_BITS, REPLY_BITS
 
 Matrix: TypeAlias = NDArray[np.float32]
+TYPICAL_WORDS = 60
+SHORT = 16
+"""Added to a length before its logarithm is taken, since a few characters matter little."""
 MAX_LABELS = 240
 UNSEEN_LABELS = 16
 
 
 class Encoding:
-    damping: float | None = 0.05
+    damping: float | None = 0.2
     """Added to a column's variance before dividing by it, so that a rare column cannot dominate."""
+    wide = False
+    """It has so many columns that a small change is lost in them, unless one knows where to look."""
+    dust = 0.0
+    """Changes in a column that are smaller than this are left out of the heading."""
+    tells_values = False
+    """A change can be told in numbers without giving content away."""
     labels: Sequence[str] = ()
     width: int | None = None
     """The number of columns, unless it is the embedder's."""
@@ -32,17 +42,22 @@ class Encoding:
     def encode(self, values: Sequence[Any]) -> Matrix:
         raise NotImplementedError
 
-    def compare(self, values: Sequence[Any], expected: Matrix) -> tuple[str, str, str] | None:
-        """What moved most, what it was and what it is; None if that cannot be told without content."""
-        return None
+    def compare(self, values: Sequence[Any], expected: Matrix) -> tuple[str, str, str]:
+        """What moved most, what it was and what it is. Only if `tells_values`."""
+        raise NotImplementedError
 
 
 class Bits(Encoding):
-    """Sets of hashed words."""
+    """Sets of hashed words, scaled so that a long text weighs no more than a short one."""
+
+    wide = True
 
     def encode(self, values: Sequence[bytes]) -> Matrix:
         bits = np.unpackbits(np.frombuffer(b"".join(values), np.uint8))
-        return bits.reshape(len(values), -1).astype(np.float32)
+        weights = [math.sqrt(TYPICAL_WORDS / max(int.from_bytes(value).bit_count(), 4)) for value in values]
+        matrix = bits.reshape(len(values), -1).astype(np.float32)
+        matrix *= np.array(weights, np.float32)[:, None]
+        return matrix
 
 
 class ReplyBits(Bits):
@@ -51,12 +66,14 @@ class ReplyBits(Bits):
 
 class ArgumentBits(Bits):
     width = ARGUMENT_BITS
+    dust = 0.06  # other customers and other records move many rare words a little
 
 
 class Vectors(Encoding):
     """Embeddings, whose columns mean nothing by themselves and are left unscaled."""
 
     damping = None
+    wide = True
 
     def encode(self, values: Sequence[bytes]) -> Matrix:
         return np.frombuffer(b"".join(values), "<f2").reshape(len(values), -1).astype(np.float32)
@@ -64,6 +81,8 @@ class Vectors(Encoding):
 
 class Labels(Encoding):
     """One column for each name that the baseline had, and a few that new names share."""
+
+    tells_values = True
 
     def __init__(self, labels: Sequence[str] = ()) -> None:
         self.labels, self.width = labels, len(labels) + UNSEEN_LABELS
@@ -93,12 +112,13 @@ class Labels(Encoding):
 
 
 class Scale(Encoding):
-    """Base-2 logarithms as a thermometer, which shows a change in their level or their spread.
+    """Base-2 logarithms of lengths as a thermometer, which shows a change in their level or their spread.
 
     The distance between two mean thermometers is Cramér's distance between the distributions.
     Each step is a ramp, so that a small change in a constant value stays small.
     """
 
+    tells_values = True
     steps = np.arange(0, 20, dtype=np.float32)
     width = len(steps)
 
@@ -107,17 +127,18 @@ class Scale(Encoding):
         np.minimum(np.maximum(rises, 0, out=rises), 1, out=rises)
         return rises
 
-    def compare(self, values: Sequence[float], expected: Matrix) -> tuple[str, str, str] | None:
+    def compare(self, values: Sequence[float], expected: Matrix) -> tuple[str, str, str]:
         return "", self._middle(expected), self._middle(self.encode(values).mean(axis=0))
 
     def _middle(self, shares: Matrix) -> str:
-        low, high = (2 ** np.interp(-above, -shares, self.steps + 0.5) for above in (0.75, 0.25))
+        low, high = (
+            max(2 ** np.interp(-above, -shares, self.steps + 0.5) - SHORT, 0) for above in (0.75, 0.25)
+        )
         return f"{float(f'{low:.2g}'):,.0f}-{float(f'{high:.2g}'):,.0f}"
 
 
 class SignedScale(Scale):
+    damping = 1.0
+    tells_values = False
     steps = np.arange(-32, 32, dtype=np.float32)
     width = len(steps)
-
-    def compare(self, values: Sequence[float], expected: Matrix) -> None:
-        return None

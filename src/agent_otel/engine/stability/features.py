@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from agent_otel.engine.stability.encodings import (
+    SHORT,
     ArgumentBits,
     Encoding,
     Labels,
@@ -19,8 +20,8 @@ from agent_otel.engine.stability.steps import Step
 Row: TypeAlias = tuple[Step, Any, str]
 """A step, a value, and what else must match for two values to be comparable."""
 Steps: TypeAlias = Sequence[Step]
-Familiar: TypeAlias = Container[tuple[Step, str, int, bool]]
-"""Holds (step, tool, kind, raised) if the baseline knows that kind of failure."""
+Familiar: TypeAlias = Container[tuple[str, int, bool]]
+"""Holds (tool, kind, raised) if the baseline knows that kind of failure."""
 STAYS = "no handoff"
 
 
@@ -57,13 +58,16 @@ def _tool_transitions(steps: Steps, _: Familiar) -> list[Row]:
     return rows
 
 
-def _new_failures(steps: Steps, familiar: Familiar) -> list[Row]:
-    return [
-        (step, failure is not None and (step, tool, *failure) not in familiar, "")
-        for step in steps
-        if step.tools
-        for tool, failure in zip(step.tools, step.failures, strict=True)
-    ]
+def _failed_calls(steps: Steps, familiar: Familiar = ()) -> list[Row]:
+    """Failures that are not familiar. The order of a turn's rows does not matter."""
+    rows: list[Row] = []
+    for step in steps:
+        if step.failures:
+            failed = sum([failure not in familiar for failure in step.failures])
+            rows += [(step, True, "")] * failed + [(step, False, "")] * (len(step.tools) - failed)
+        elif step.tools:
+            rows += [(step, False, "")] * len(step.tools)
+    return rows
 
 
 def _errors(steps: Steps) -> list[tuple[Step, float]]:
@@ -78,7 +82,7 @@ FEATURES = (
         lambda steps, _: [(step, step.words, "") for step in steps if step.words is not None],
         "the wording of replies changed",
         ReplyBits,
-        floor=0.005,
+        floor=0.0065,
     ),
     Feature(
         "meaning",
@@ -125,6 +129,7 @@ FEATURES = (
         lambda steps, _: [(step, tool, "") for step in steps for tool in step.tools],
         "{what} went from {before} to {now} of calls",
         Labels,
+        floor=0.03,
     ),
     Feature(
         "transitions",
@@ -132,6 +137,7 @@ FEATURES = (
         _tool_transitions,
         '"{what}" went from {before} to {now} of calls',
         Labels,
+        floor=0.03,
     ),
     Feature(
         "arguments",
@@ -139,7 +145,7 @@ FEATURES = (
         lambda steps, _: [(step, bits, tool) for step in steps for tool, bits in step.arguments],
         "the arguments of {what} changed",
         ArgumentBits,
-        floor=0.005,
+        floor=0.0065,
     ),
     Feature(
         "numbers",
@@ -147,7 +153,7 @@ FEATURES = (
         lambda steps, _: [(step, size, name) for step in steps for name, size in step.numbers],
         "a numeric argument of {what} changed in size",
         SignedScale,
-        floor=0.25,
+        floor=1.0,
     ),
     Feature(
         "split_votes",
@@ -184,7 +190,7 @@ FEATURES = (
         "length",
         "output_length",
         lambda steps, _: [
-            (step, math.log2(step.length + 1), "") for step in steps if step.length is not None
+            (step, math.log2(step.length + SHORT), "") for step in steps if step.length is not None
         ],
         "the middle half of replies went from {before} to {now} characters",
         Scale,
@@ -193,19 +199,19 @@ FEATURES = (
     Feature(
         "failed_calls",
         "error_patterns",
-        lambda steps, _: [(step, failure is not None, "") for step in steps for failure in step.failures],
+        lambda steps, _: _failed_calls(steps),
         "failed calls went from {before:.0%} to {now:.0%}",
     ),
     Feature(
         "new_failures",
         "error_patterns",
-        _new_failures,
+        _failed_calls,
         "failures of a kind not seen before went from {before:.0%} to {now:.0%} of calls",
     ),
     Feature(
         "failed_turns",
         "error_patterns",
-        lambda steps, _: [(step, step.raised is not None, "") for step in steps if step.move is not None],
+        lambda steps, _: [(step, step.raised, "") for step in steps if step.move is not None],
         "turns that raised went from {before:.0%} to {now:.0%}",
     ),
     Feature(

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agent_otel.engine.stability.cells import Cells
+from agent_otel.engine.stability.distributions import Distribution
 from agent_otel.engine.stability.encodings import Matrix
 from agent_otel.engine.stability.features import Feature, Row
-from agent_otel.engine.stability.norms import Distribution, Norm, Rate
+from agent_otel.engine.stability.norms import Norm, Rate
 
 MIN_ROWS = 10
 MAX_ROWS = 6_000
@@ -20,6 +21,10 @@ BLOCK = 50
 SHORT_BLOCK = 10
 MAX_COMPARED_BLOCKS = 300
 MIN_CORRELATION = 0.02
+NEIGHBOURS = 3
+WANDER_DOUBT = 1.5
+TWIN = 0.3
+"""Two conversations whose departures from the mean have a cosine above this are about the same task."""
 
 
 def fit_norm(
@@ -57,6 +62,12 @@ def fit_norm(
     )
     correlation = min(max(likeness / variance if variance > 1e-9 else 0, MIN_CORRELATION), 1)
     repeats = np.bincount(cell_of, np.bincount(pairs := _numbered(cell_of * len(sizes) + block_of))[pairs])
+    # A cell's own variance, drawn toward the common one where it has few rows.
+    variances = (np.bincount(cell_of, squares) + MIN_ROWS * variance) / (counts + MIN_ROWS)
+    errors = variances * (counts + (repeats - counts) * correlation) / counts**2
+    overlap, wander = _between_blocks(sums, sizes, correlation, variance)
+    if encoding and encoding.wide:
+        wander = max(wander, _twins(sums, sizes))
     common: dict[str, Any] = {
         "feature": feature,
         "cells": cells,
@@ -64,8 +75,10 @@ def fit_norm(
         "means": means,
         "variance": variance,
         "correlation": correlation,
-        "errors": ((counts + (repeats - counts) * correlation) / counts**2).round(6).tolist(),
-        "shared_error": correlation * concentration * (1 - float(np.square(counts / len(rows)).sum())),
+        "run": float(sizes @ sizes / len(rows)),
+        "wander": wander,
+        "errors": errors.round(8).tolist(),
+        "shared_error": likeness * concentration * (1 - float(np.square(counts / len(rows)).sum())),
         "usually_seen": usually_seen,
     }
     if not encoding:
@@ -74,9 +87,9 @@ def fit_norm(
         **common,
         encoding=encoding,
         scale=scale,
-        overlap=_overlap(sums, sizes, correlation, variance),
+        overlap=overlap,
         likeness=likeness,
-        likeness_spread=likeness_spread,
+        likeness_spread=max(likeness_spread, likeness / 2),
     )
 
 
@@ -137,11 +150,33 @@ def _likeness(
     return max(float(mean), 0) / (1 - concentration), spread / (1 - concentration)
 
 
-def _overlap(sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float) -> float:
-    stride = math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)
-    sums, sizes = sums[::stride], sizes[::stride]
+def _between_blocks(
+    sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float
+) -> tuple[float, float]:
+    """The spread of the product of unrelated rows, and the mean product of neighbouring blocks' rows."""
     if len(sizes) < 3:
-        return variance
-    standard = sums / np.sqrt(sizes * (1 + (sizes - 1) * correlation), dtype=np.float32)[:, None]
-    products = np.square(standard @ standard.T)
-    return math.sqrt(max(float(products.sum() - products.trace()), 0) / (len(sizes) * (len(sizes) - 1)))
+        return variance, 0
+    worths = sizes / (1 + (sizes - 1) * correlation)
+    standard = sums * (np.sqrt(worths) / sizes).astype(np.float32)[:, None]
+    some = standard[:: math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)]
+    products = np.square(some @ some.T)
+    overlap = math.sqrt(max(float(products.sum() - products.trace()), 0) / (len(some) * (len(some) - 1)))
+    total = pairs = 0.0
+    for lag in range(1, min(NEIGHBOURS, len(sizes) // 4) + 1):
+        weights = np.sqrt(worths[lag:] * worths[:-lag])
+        total += float(weights @ np.einsum("ij,ij->i", standard[lag:], standard[:-lag]))
+        pairs += float(weights @ weights)
+    # Only what chance does not explain. The means came from these rows, which lowers every product.
+    wander = (
+        total / pairs + variance / worths.sum() - WANDER_DOUBT * overlap / math.sqrt(pairs) if pairs else 0
+    )
+    return overlap, max(float(wander), 0)
+
+
+def _twins(sums: Matrix, sizes: NDArray[np.intp]) -> float:
+    """What repeats of one task add to the error of the means, since they are no independent evidence."""
+    stride = math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)
+    products = sums[::stride] @ sums[::stride].T
+    lengths = np.sqrt(products.diagonal())
+    twins = np.triu(products > TWIN * np.outer(lengths, lengths), 1)
+    return 2 * float(products[twins].sum()) / float(sizes[::stride].sum()) ** 2

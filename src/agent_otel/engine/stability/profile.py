@@ -3,20 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from agent_otel.engine.content import digest
 from agent_otel.engine.stability.cells import MIN_CONTEXT_ROWS
 from agent_otel.engine.stability.dimensions import DIMENSIONS
 from agent_otel.engine.stability.features import FEATURES, Familiar, Feature, Row, Steps
-from agent_otel.engine.stability.fitting import fit_norm
-from agent_otel.engine.stability.norms import Norm, Sample
+from agent_otel.engine.stability.fitting import BLOCK, fit_norm
+from agent_otel.engine.stability.norms import Heading, Norm, Sample
 
 MIN_WINDOW_ROWS = 5
 SPREADS_TO_ZERO = 4
 MAX_FAILURE_KINDS = 1_000
 MAX_TASKS = 32
 USUALLY = 0.3
+
+AT_REST = Sample((), [], [], [])
+"""Stands for rows that need no arithmetic to see that they have not drifted."""
+
+Headings: TypeAlias = Mapping[str, Heading]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +31,7 @@ class KnownFailures:
     """Tools whose failures were all seen as text. The same failure has another digest when raised."""
 
     def __contains__(self, failure: Any) -> bool:
-        _, tool, kind, raised = failure
+        tool, kind, raised = failure
         return kind in self.kinds or (raised and tool in self.logged_tools)
 
 
@@ -37,13 +42,12 @@ class _SeenElsewhere:
         self._places: dict[int, set[tuple[int, int]]] = defaultdict(set)
         self._raised: dict[str, bool] = defaultdict(bool)
         for step in steps:
-            for tool, failure in zip(step.tools, step.failures, strict=True):
-                if failure is not None:
-                    self._places[failure[0]].add((step.conversation, step.position // 50))
-                    self._raised[tool] |= failure[1]
+            for tool, kind, raised in step.failures:
+                self._places[kind].add((step.conversation, step.position // BLOCK))
+                self._raised[tool] |= raised
 
     def __contains__(self, failure: Any) -> bool:
-        return len(self._places[failure[2]]) > 1
+        return len(self._places[failure[1]]) > 1
 
     def known(self) -> KnownFailures:
         kinds = sorted(self._places, key=lambda kind: -len(self._places[kind]))[:MAX_FAILURE_KINDS]
@@ -89,31 +93,44 @@ class Profile:
         """Tells two baselines apart even if they have the same label."""
         return digest(repr([(name, norm.counts, norm.variance) for name, norm in self.norms.items()]))
 
-    def score(self, steps: Steps) -> dict[str, Finding]:
-        """A dimension is absent if too few of the steps can be compared with the baseline."""
-        findings: dict[str, Finding] = {}
-        for norm in self.norms.values():
-            if (sample := self.sample(norm, steps)) is not None:
-                score = min(max(1 - norm.distance(sample) / SPREADS_TO_ZERO, 0.0), 1.0)
-                worst = findings.get(norm.feature.dimension)
-                if worst is None or score < worst.score:
-                    findings[norm.feature.dimension] = Finding(score, norm, sample)
-        return {name: findings[name] for name in DIMENSIONS if name in findings}
+    def score(self, steps: Steps, headings: Headings) -> tuple[dict[str, Finding], Headings]:
+        """A dimension is absent if too few of the steps can be compared with the baseline.
+
+        Takes the headings of the windows before, and returns them with this one added.
+        """
+        findings, after = dict[str, Finding](), dict(headings)
+        for name, norm in self.norms.items():
+            if (sample := self.sample(norm, steps)) is None:
+                continue
+            distance, heading = (0, None) if sample is AT_REST else norm.distance(sample, headings.get(name))
+            if heading is not None:
+                after[name] = heading
+            score = min(max(1 - distance / SPREADS_TO_ZERO, 0.0), 1.0)
+            worst = findings.get(norm.feature.dimension)
+            if worst is None or score < worst.score:
+                findings[norm.feature.dimension] = Finding(score, norm, sample)
+        return {name: findings[name] for name in DIMENSIONS if name in findings}, after
 
     def sample(self, norm: Norm, steps: Steps) -> Sample | None:
         feature, known = norm.feature, norm.cells.starts
         if norm.usually_seen and feature.seen and not any(map(feature.seen, steps)):
             return None
         rows = feature.rows(steps, self.failures)
+        if len(rows) < MIN_WINDOW_ROWS:
+            return None
         contexts = self._contexts(feature, rows)
         if not known.keys() >= set(contexts):
             rows = [row for row, context in zip(rows, contexts, strict=True) if context in known]
             contexts = [context for context in contexts if context in known]
-        if len(rows) < MIN_WINDOW_ROWS:
-            return None
+            if len(rows) < MIN_WINDOW_ROWS:
+                return None
         owners, values, _ = zip(*rows, strict=True)
-        cells = norm.cells.find(contexts, [step.position for step in owners])
-        return Sample(values, cells, [step.conversation for step in owners])
+        if norm.is_at_rest(values):
+            return AT_REST
+        positions = [step.position for step in owners]
+        return Sample(
+            values, norm.cells.find(contexts, positions), [step.conversation for step in owners], positions
+        )
 
     def _fit(self, feature: Feature, steps: Steps, failures: Familiar) -> Norm | None:
         seen = sum(map(feature.seen, steps)) / len(steps) if feature.seen else 1

@@ -7,7 +7,14 @@ from agent_otel.engine.stability.alarms import Alarm
 from agent_otel.engine.stability.results import PROVISIONAL
 from agent_otel.engine.stability.settings import MAX_BASELINE_TURNS
 from agent_otel.engine.stability.steps import Step
-from agent_otel.engine.stability.stored import field_of, list_of, profile_from_dict, profile_to_dict
+from agent_otel.engine.stability.stored import (
+    field_of,
+    heading_from_dict,
+    heading_to_dict,
+    list_of,
+    profile_from_dict,
+    profile_to_dict,
+)
 from agent_otel.engine.stability.stream import Stream
 
 
@@ -27,6 +34,7 @@ def snapshot(stream: Stream, window: int) -> dict[str, Any]:
         "checksum": stream.profile and stream.profile.checksum(),
         "learned": learned and profile_to_dict(learned),
         "counts": [stream.turns, stream.windows, stream.following],
+        "headings": {name: heading_to_dict(heading) for name, heading in stream.headings.items()},
         "trajectory": list(stream.trajectory),
         "alarms": {name: astuple(alarm) for name, alarm in stream.alarms.states.items()},
         **{name: [step.to_dict() for step in steps] for name, steps in parts.items()},
@@ -34,10 +42,7 @@ def snapshot(stream: Stream, window: int) -> dict[str, Any]:
 
 
 def merge(stream: Stream, data: Any, *, same_embedder: bool, inherit: bool) -> None:
-    """Takes the learned baseline if the stream has none; with `inherit`, the turns and alarms too.
-
-    Everything is read before anything is changed, so damaged data leaves the stream as it was.
-    """
+    """Takes the learned baseline if the stream has none; with `inherit`, the turns and alarms too."""
     parts = {
         name: [Step.from_dict(step, keep_meaning=same_embedder) for step in field_of(data, name, list)]
         for name in ("open", "closed", "learned_from", "beyond")
@@ -49,7 +54,7 @@ def merge(stream: Stream, data: Any, *, same_embedder: bool, inherit: bool) -> N
         name: Alarm(bool(raised), int(streak), int(absent))
         for name, (raised, streak, absent) in stored.items()
     }
-    checksum = data["checksum"]
+    checksum, headings = data["checksum"], field_of(data, "headings", dict)
     if stream.profile is None and data["learned"] is not None:
         profile = profile_from_dict(data["learned"], of_workflow=stream.subject.kind == "workflow")
         if not same_embedder:
@@ -69,6 +74,10 @@ def merge(stream: Stream, data: Any, *, same_embedder: bool, inherit: bool) -> N
             stream.windows, stream.following, stream.beyond = windows, following, parts["beyond"]
             stream.trajectory.extend(trajectory)
             stream.alarms.states = alarms
+            norms = stream.profile.norms
+            stream.headings = {
+                name: heading_from_dict(it, norms[name]) for name, it in headings.items() if name in norms
+            }
             stream.closed, stream.scored = parts["closed"], len(parts["closed"])
         else:
             stream.alarms.states = alarms | stream.alarms.states

@@ -4,7 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from agent_otel.engine.content import clean_name, digest
 from agent_otel.engine.failures import RETURNED_ERROR
 from agent_otel.engine.stability.settings import Embedder
 from agent_otel.engine.stability.words import word_bits
-from agent_otel.engine.turns import NO_ARGUMENTS, Place, Turn
+from agent_otel.engine.turns import NO_ARGUMENTS, Place, ToolCall, Turn
 
 REPLY_BITS = 2048
 ARGUMENT_BITS = 1024
@@ -23,6 +23,15 @@ MAX_NUMBERS = 4
 MAX_SEQUENCES = 20_000
 SUPERMAJORITY = 2 / 3
 START = "the start"
+_NUMBERS = (int, float)
+# Most turns report nothing, and one comparison of the record's tail finds that out.
+_FIRST_REPORTED = min(
+    map(
+        Turn._fields.index,
+        ("caller", "handoff_to", "task_type", "confidence", "votes", "overridden", "violations"),
+    )
+)
+_NOTHING_REPORTED = Turn()[_FIRST_REPORTED:]
 
 
 @dataclass(slots=True)
@@ -30,16 +39,16 @@ class Step:
     conversation: int
     position: int
     agent: str
-    task: str = ""
     move: str | None = None
     """What kind of step this was, after what kind. None for an outcome that was reported late."""
+    task: str = ""
     tools: Sequence[str] = ()
     previous_tool: str = START
     repeats: bool = False
     """Its first call has the same tool and arguments as the call before."""
-    failures: Sequence[tuple[int, bool] | None] = ()
-    """For each call that failed, the kind of failure and whether it was raised."""
-    raised: int | None = None
+    failures: Sequence[tuple[str, int, bool]] = ()
+    """For each call that failed: its tool, the kind of failure, and whether it was raised."""
+    raised: bool = False
     length: int | None = None
     numbers: Sequence[tuple[str, float]] = ()
     """The order of magnitude of each numeric argument, under its tool and a hash of its name."""
@@ -76,21 +85,14 @@ class Step:
 _STORED = [(spec.name, spec.default) for spec in fields(Step) if not spec.name.startswith("unsealed")]
 
 
-class _Trail(NamedTuple):
-    """What the next turn of a sequence is read against."""
+_Trail: TypeAlias = tuple[int, int, list[str] | None, str, int | None, str | None]
+"""What the next turn of a sequence is read against: its conversation and position, the moves that
+can follow, the last tool and its arguments, and who was handed the work. A named tuple is slower."""
 
-    next_position: int = 0
-    kind: str = START
-    tool: str = START
-    arguments: int | None = None
-    handoff_to: str | None = None
-
-
-_NO_TRAIL, _LOST_TRAIL = _Trail(), _Trail(tool="")
-_MOVES = {
-    before: [f"{kind} after {before}" for kind in ("an answer", "one call", "several calls")]
+_AFTER_START, _AFTER_ANSWER, _AFTER_CALLS = (
+    [f"{kind} after {before}" for kind in ("an answer", "one call", "several calls")]
     for before in (START, "an answer", "calls")
-}
+)
 
 
 class StepReader:
@@ -99,95 +101,97 @@ class StepReader:
 
     def read(self, turn: Turn, place: Place) -> Step | None:
         """None for a turn that shows nothing of how the agent behaves."""
-        calls, reply = turn.calls, turn.reply
-        if (turn.interrupted or turn.flags is not None) and not (calls or reply or turn.error):
+        calls, reply, agent = turn.calls, turn.reply, turn.agent
+        if not (calls or reply or turn.error) and (turn.interrupted or turn.flags is not None):
             return None
-        trail = self._trails.pop(place.sequence, _NO_TRAIL)
-        kind = min(len(calls), 2)
-        step = _bare_step(turn, place)
-        if trail.next_position == place.position:
-            step.move = _MOVES[trail.kind][kind]
-        else:  # the turn before was dropped or forgotten, which must not pass for a change
-            step.move, trail = "", _LOST_TRAIL
-        tool, arguments = trail.tool, trail.arguments
+        sequence, position, previous_agent = place
+        trail = self._trails.pop(sequence, None)
+        if trail is None or trail[1] != position:
+            trail = self._new_trail(turn, place)
+        conversation, _, moves, tool, arguments, awaited = trail
+        step = Step(conversation, position, agent, moves[min(len(calls), 2)] if moves else "")
         if calls:
             step.previous_tool = tool
-            tool, arguments = calls[-1].name, _read_calls(turn, step, trail)
+            tool, arguments = calls[-1].name, _read_calls(calls, step, arguments)
         if reply is not None:
             step.length, step.unsealed_reply = reply.length, reply.text[:MAX_REPLY_TEXT]
         if turn.error is not None:
-            step.raised = digest(turn.error)
-        if (
-            turn.handoff_to
-            or turn.caller
-            or trail.handoff_to
-            or place.previous_agent not in (None, turn.agent)
-        ):
-            _read_handoff(turn, place, step, trail)
-        if turn.votes and (total := sum(turn.votes)) > 1:
-            step.split = max(turn.votes) < SUPERMAJORITY * total - 1e-9
-        step.overridden = turn.overridden
-        if turn.violations is not None:
-            step.violated = bool(turn.violations)
-        self._trails[place.sequence] = _Trail(
-            place.position + 1, "calls" if calls else "an answer", tool, arguments, turn.handoff_to
-        )
-        if len(self._trails) > MAX_SEQUENCES:
-            self._trails.popitem(last=False)
+            step.raised = True
+        if turn[_FIRST_REPORTED:] != _NOTHING_REPORTED or awaited or previous_agent not in (None, agent):
+            _read_reports(turn, step)
+            _read_handoff(turn, place, step, awaited)
+        moves = _AFTER_CALLS if calls else _AFTER_ANSWER
+        self._trails[sequence] = conversation, position + 1, moves, tool, arguments, turn.handoff_to
         return step
+
+    def _new_trail(self, turn: Turn, place: Place) -> _Trail:
+        if len(self._trails) >= MAX_SEQUENCES:
+            self._trails.popitem(last=False)
+        if place.position:  # the turn before was dropped or forgotten, which must not pass for a change
+            return _conversation(turn, place), place.position, None, "", None, None
+        return _conversation(turn, place), 0, _AFTER_START, START, None, None
+
+
+def _conversation(turn: Turn, place: Place) -> int:
+    return digest(turn.conversation or place.sequence)
 
 
 def late_outcome(turn: Turn, place: Place, outcome: bool) -> Step | None:
     """None unless the turn stated a confidence and had no outcome yet."""
     if turn.confidence is None or turn.outcome is not None:
         return None
-    return _bare_step(turn._replace(outcome=outcome), place)
+    step = Step(_conversation(turn, place), place.position, turn.agent)
+    _read_reports(turn._replace(outcome=outcome, votes=()), step)
+    return step
 
 
-def _bare_step(turn: Turn, place: Place) -> Step:
-    step = Step(digest(turn.conversation or place.sequence), place.position, turn.agent)
+def _read_reports(turn: Turn, step: Step) -> None:
     if turn.task_type:
         step.task = clean_name(turn.task_type)
     if turn.confidence is not None and turn.outcome is not None and 0 <= turn.confidence <= 1:
         step.confidence, step.outcome = turn.confidence, turn.outcome
-    return step
+    if (total := sum(turn.votes)) > 1:
+        step.split = max(turn.votes) < SUPERMAJORITY * total - 1e-9
+    step.overridden = turn.overridden
+    if turn.violations is not None:
+        step.violated = bool(turn.violations)
 
 
-def _read_calls(turn: Turn, step: Step, trail: _Trail) -> int | None:
-    """Returns a digest of the last arguments that were seen."""
-    tools, texts, numbers = [], [], list[tuple[str, float]]()
-    failures: list[tuple[int, bool] | None] = []
-    calls = turn.calls
-    # An even sample of a long tool loop, so that its end counts as much as its start.
-    for call in calls if len(calls) <= MAX_CALLS else calls[:: math.ceil(len(calls) / MAX_CALLS)]:
-        tools.append(call.name)
-        failures.append(None if call.error is None else (call.failure or 0, call.error != RETURNED_ERROR))
-        if call.arguments is not NO_ARGUMENTS:
-            texts.append((call.name, repr(call.arguments)[:MAX_ARGUMENT_TEXT]))
-            for name, value in call.arguments.items():
-                if (type(value) is int or type(value) is float) and len(numbers) < MAX_NUMBERS:
-                    numbers.append((f"{call.name}\n{digest(name):x}", _magnitude(value)))
-    step.tools, step.failures, step.unsealed_arguments, step.numbers = tools, failures, texts, numbers
+def _read_calls(calls: Sequence[ToolCall], step: Step, last_arguments: int | None) -> int | None:
+    """Returns a hash of the last arguments that were seen."""
+    tools, texts = [], []
+    if len(calls) > MAX_CALLS:  # an even sample of a long tool loop, so that its end counts too
+        calls = calls[:: math.ceil(len(calls) / MAX_CALLS)]
+    for call in calls:
+        tools.append(tool := call.name)
+        if call.error is not None:
+            step.failures = (*step.failures, (tool, call.failure or 0, call.error != RETURNED_ERROR))
+        if (arguments := call.arguments) is not NO_ARGUMENTS:
+            texts.append((tool, repr(arguments)[:MAX_ARGUMENT_TEXT]))
+            for name, value in arguments.items():
+                if type(value) in _NUMBERS and len(step.numbers) < MAX_NUMBERS:
+                    step.numbers = (*step.numbers, (f"{tool}\n{digest(name):x}", _magnitude(value)))
+    step.tools, step.unsealed_arguments = tools, texts
     if not texts:
         return None
-    step.repeats = not calls[0].polling and hash(texts[0]) == trail.arguments
+    step.repeats = hash(texts[0]) == last_arguments and not calls[0].polling
     return hash(texts[-1])
 
 
-def _magnitude(value: float) -> float:
+def _magnitude(value: Any) -> float:
     """Rounded to a factor of two, so that the value itself is not kept."""
     size = min(round(math.log2(1 + min(abs(value), 2**32))), 32) if value == value else 0
     return -size if value < 0 else size
 
 
-def _read_handoff(turn: Turn, place: Place, step: Step, trail: _Trail) -> None:
+def _read_handoff(turn: Turn, place: Place, step: Step, awaited: str | None) -> None:
     giver = place.previous_agent if place.previous_agent not in (None, turn.agent) else turn.caller
     if turn.handoff_to:
         step.handoff = f"{turn.agent} to {turn.handoff_to}"
     elif giver:
         step.handoff = f"{giver} to {turn.agent}"
-    if giver or trail.handoff_to:
-        astray = trail.handoff_to not in (None, turn.agent)
+    if giver or awaited:
+        astray = awaited not in (None, turn.agent)
         step.handoff_failed = astray or turn.error is not None or turn.outcome is False
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from agent_otel.engine.stability.cells import Cells
+from agent_otel.engine.stability.distributions import Distribution
 from agent_otel.engine.stability.encodings import Matrix
 from agent_otel.engine.stability.features import BY_NAME
-from agent_otel.engine.stability.norms import Distribution, Norm, Rate
+from agent_otel.engine.stability.norms import Heading, Norm, Rate
 from agent_otel.engine.stability.profile import KnownFailures, Profile
 
-_NUMBERS = ("variance", "correlation", "shared_error")
+_NUMBERS = ("variance", "correlation", "run", "wander", "shared_error")
 _DISTRIBUTION_NUMBERS = ("overlap", "likeness", "likeness_spread")
 
 
@@ -82,6 +83,16 @@ def _norm_from_dict(name: str, data: Any) -> Norm:
         means=_array(data, "means", len(cells), width),
         scale=_array(data, "scale", width),
     )
+
+
+def heading_to_dict(heading: Heading) -> dict[str, Any]:
+    total, cells, conversations = heading
+    return {"total": total.tolist(), "cells": cells.tolist(), "conversations": list(conversations.items())}
+
+
+def heading_from_dict(data: Any, norm: Norm) -> Heading:
+    total, cells = _array(data, "total", norm.means.shape[1]), _array(data, "cells", len(norm.cells))
+    return Heading(total, cells, dict(field_of(data, "conversations", list)))
 
 
 def field_of(data: Any, name: str, kind: type) -> Any:

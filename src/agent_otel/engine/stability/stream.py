@@ -10,7 +10,7 @@ from agent_otel.engine.stability.alarms import Alarms, Change, reason
 from agent_otel.engine.stability.baseline import Subject, doubts
 from agent_otel.engine.stability.dimensions import category_scores, composite, coverage
 from agent_otel.engine.stability.features import Steps
-from agent_otel.engine.stability.profile import Finding, Profile
+from agent_otel.engine.stability.profile import Finding, Headings, Profile
 from agent_otel.engine.stability.results import PROVISIONAL, Alert, Cleared, Learned, Reading, Record, Window
 from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.engine.stability.steps import Step
@@ -51,6 +51,9 @@ class Stream:
         """Kept only while a provisional baseline has seen nothing but the start of conversations."""
         self.beyond: list[Step] = []
         """Steps from later positions than those."""
+        self.headings: Headings = {}
+        self._earlier_headings: Headings = {}
+        """Those before the last window, with which the rolling one overlaps."""
         self._reading: tuple[int, Reading] | None = None
         self._ages: tuple[int, dict[str, float]] = (-1, {})
 
@@ -96,15 +99,16 @@ class Stream:
             return []
         known, self.beyond = self.learned_from + self.beyond, []
         self.profile = Profile.fit(known, of_workflow=self.subject.kind == "workflow")
+        self.headings = self._earlier_headings = {}
         self.learned_from = known if _reach(known) < SETTLED_POSITION else []
         told = f"extended the provisional baseline for {self.subject} to position {_reach(known)}"
         return [Learned(**self._identity(), reason=told)]
 
-    def _findings(self, steps: Steps) -> dict[str, Finding]:
+    def _findings(self, steps: Steps, headings: Headings) -> tuple[dict[str, Finding], Headings]:
         if self.learned_from:
             reach = _reach(self.learned_from)
             steps = [step for step in steps if step.position <= reach]
-        return self.profile.score(steps) if self.profile else {}
+        return self.profile.score(steps, headings) if self.profile else ({}, {})
 
     def _scores(self, findings: Mapping[str, Finding]) -> dict[str, Any] | None:
         dimensions = {name: round(finding.score, 4) for name, finding in findings.items()}
@@ -115,7 +119,8 @@ class Stream:
         return {"asi": round(asi, 4), "categories": categories, "dimensions": dimensions}
 
     def _score(self, steps: Steps, conversation: str | None) -> list[Record]:
-        findings = self._findings(steps)
+        self._earlier_headings = self.headings
+        findings, self.headings = self._findings(steps, self.headings)
         if (scores := self._scores(findings)) is None:
             return []
         self.trajectory.append(scores["asi"])
@@ -158,7 +163,7 @@ class Stream:
             steps, ages = self._latest_closed(4 * size), {}
             for aged, name in enumerate(_AGES):
                 own = [step for step in steps if (step.position >= first_aged) == aged][-size:]
-                if len(own) >= size / 2 and (scores := self._scores(self._findings(own))):
+                if len(own) >= size / 2 and (scores := self._scores(self._findings(own, {})[0])):
                     ages[name] = scores["asi"]
             self._ages = self.scored, ages
         return self._ages[1]
@@ -182,7 +187,7 @@ class Stream:
             return reading
         self._seal(self.open, False)
         steps = self._latest_closed(self._settings.window - self.open_turns) + self.open
-        if (scores := self._scores(self._findings(steps))) is None:
+        if (scores := self._scores(self._findings(steps, self._earlier_headings)[0])) is None:
             return reading
         return replace(reading, **scores, coverage=coverage(scores["dimensions"]), by_age=self._by_age())
 

@@ -1,0 +1,198 @@
+"""How far a window's mean vector lies from the baseline's.
+
+Every conversation is unusual in its own way, whereas drift moves them all the same way. So the
+squared distance is estimated only from products of rows in *different* conversations: the
+two-sample U-statistic of Chen and Qin (2010), with conversations as its units.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agent_otel.engine.stability.encodings import Encoding, Matrix
+from agent_otel.engine.stability.norms import SECOND_LOOK, Heading, Norm, Sample, scatter
+
+CELL_NOISE = 0.7
+"""The spread of a cell's squared error, over its mean. It is that of a sum of four squares."""
+LOCKSTEP_NOISE = 1.5
+LOCKSTEP_FLOORS = 2
+"""A window at a single position rests on one cell, which may also hold other positions."""
+CROWD_DOUBT = 2
+DOMINANT = 0.6
+FADE = 0.75
+"""The weight that a heading keeps for one more window."""
+HEADING_GAIN = 1.3
+"""The noise along a heading is the larger of two estimates, which overstates it by about this much."""
+NEGLIGIBLE = 0.002
+
+
+@dataclass(slots=True)
+class Distribution(Norm):
+    """A mean vector that can drift in any direction."""
+
+    encoding: Encoding
+    scale: Matrix
+    """Multiplies each column, so that a row's squared distance from its mean is about 1."""
+    overlap: float
+    """The spread of the product of two rows from unrelated conversations."""
+    likeness: float
+    """The mean product of two rows of one conversation."""
+    likeness_spread: float
+    """How much that varies between conversations."""
+
+    def distance(self, sample: Sample, heading: Heading | None) -> tuple[float, Heading | None]:
+        window = _Window(self, sample, heading)
+        distance, total = window.distance(self.means)
+        if distance > SECOND_LOOK and self.pooled is not None:
+            distance = max(SECOND_LOOK, min(distance, window.distance(self.pooled)[0]))
+        return distance, window.next_heading(total) if self.encoding.wide else None
+
+    def is_at_rest(self, values: Sequence[Any]) -> bool:
+        """Every value is the only one that the baseline ever had."""
+        if self.variance > 1e-6 or values.count(values[0]) < len(values):
+            return False
+        return bool(np.abs(self.means - self.encoding.encode(values[:1])).max() < 1e-3)
+
+    def describe(self, sample: Sample) -> str:
+        contexts = list(self.cells.starts)
+        if self.encoding.tells_values:
+            what, before, now = self.encoding.compare(sample.values, self.means[sample.cells].mean(axis=0))
+            return self.feature.wording.format(what=what, before=before, now=now)
+        worst = 0
+        if len(contexts) > 1:
+            residuals = (self.encoding.encode(sample.values) - self.means[sample.cells]) * self.scale
+            members = np.arange(len(contexts))[:, None] == np.array(self.cells.context_of)[sample.cells]
+            worst = int(np.square(members.astype(np.float32) @ residuals).sum(axis=1).argmax())
+        return self.feature.wording.format(what=contexts[worst].rpartition("\t")[2].partition("\n")[0])
+
+
+class _Window:
+    """One sample, with everything about it that does not depend on which means it is compared with."""
+
+    def __init__(self, norm: Distribution, sample: Sample, heading: Heading | None) -> None:
+        self.norm, self.sample, self.heading = norm, sample, heading
+        self.rows = norm.encoding.encode(sample.values)
+        self.cells = np.array(sample.cells)
+        self.sizes = sizes = Counter(sample.conversations)
+        self.worths = norm.worths(sizes)
+        self.worth = sum(self.worths)
+        shares = np.array(
+            [worth / rows for worth, rows in zip(self.worths, sizes.values(), strict=True)], np.float32
+        )
+        members = np.fromiter(sizes, np.int64, len(sizes))[:, None] == np.array(
+            sample.conversations, np.int64
+        )
+        self.weights = members * shares[:, None]
+        self.crowding = norm.crowding(len(sample.cells), self.worth)
+
+        errors = norm.cell_errors(sample.cells)
+        self.error = sum(errors) + norm.shared_error + norm.wander
+        self.relative_error = self.error / max(norm.variance, 1e-9)
+        lockstep = max(Counter(sample.positions).values()) / len(sample.cells) if norm.run > 1.5 else 0
+        # Doubts about the baseline itself, which no amount of traffic averages away.
+        self.lasting_doubt = math.hypot(
+            norm.wander,
+            LOCKSTEP_FLOORS * norm.feature.floor * lockstep,
+            CROWD_DOUBT * norm.shared_error * (1 - 1 / self.crowding),
+        )
+        self.doubt = math.hypot(
+            (CELL_NOISE + LOCKSTEP_NOISE * lockstep) * math.hypot(*errors), self.lasting_doubt
+        )
+        if norm.encoding.wide:
+            self.cell_weights = np.bincount(self.cells, self.weights.sum(axis=0), len(norm.cells))
+
+    def distance(self, means: Matrix) -> tuple[float, Matrix]:
+        """Also returns the weighted sum of the residuals."""
+        residuals = means.take(self.cells, axis=0)
+        np.subtract(self.rows, residuals, out=residuals)
+        residuals *= self.norm.scale
+        sums = self.weights @ residuals
+        total = sums.sum(axis=0)
+        distance, spread = self._across(sums, total)
+        if max(self.sizes.values()) > DOMINANT * len(residuals):
+            within, within_spread = self._within(residuals)
+            distance = within if within_spread < spread else distance
+        if self.heading is not None:
+            distance = max(distance, self._along(residuals, self.heading))
+        return distance, total
+
+    def _across(self, sums: Matrix, total: Matrix) -> tuple[float, float]:
+        """From pairs of rows in different conversations."""
+        if len(sums) < 2:
+            return 0, math.inf
+        pairs = self.worth**2 - sum([worth * worth for worth in self.worths])
+        product = (float(total.dot(total)) - float(np.vdot(sums, sums))) / pairs
+        return self._standard(product - self.error, self._chance(self.crowding / math.sqrt(pairs)))
+
+    def _within(self, residuals: Matrix) -> tuple[float, float]:
+        """From pairs of rows in the one conversation that fills the window."""
+        norm, ((largest, rows),) = self.norm, self.sizes.most_common(1)
+        own = residuals[np.equal(self.sample.conversations, largest)]
+        total = own.sum(axis=0)
+        product = (float(total.dot(total)) - float(np.vdot(own, own))) / (rows * (rows - 1))
+        noise = max(self._chance(1 / max(self.worths)), norm.likeness_spread)
+        skew = min(norm.likeness_spread / norm.likeness, 1) if norm.likeness else 0
+        return self._standard(product - norm.likeness - self.error, noise, skew)
+
+    def _chance(self, sampling_error: float) -> float:
+        return math.sqrt(2) * self.norm.overlap * (sampling_error + self.relative_error)
+
+    def _standard(self, excess: float, noise: float, skew: float = 0) -> tuple[float, float]:
+        """The excess in spreads, and the spread.
+
+        A sum of few squares has a long right tail, so this applies the Wilson-Hilferty correction.
+        """
+        norm, noise = self.norm, math.hypot(noise, self.doubt)
+        spread = math.hypot(noise, norm.feature.floor)
+        skew = (
+            max(skew, math.sqrt(2) * min(norm.overlap / max(norm.variance, 1e-9), 1)) * (noise / spread) ** 3
+        )
+        if excess <= 0 or skew < 1e-3:
+            return excess / spread, spread
+        return 3 * (math.cbrt(1 + skew * excess / spread) - 1) / skew, spread
+
+    def _along(self, residuals: Matrix, heading: Heading) -> float:
+        """How far this window, by itself, goes the way that earlier ones went.
+
+        Testing one direction is far more sensitive than testing thousands. The noise comes from
+        this window's own rows, so one bad window does not drag healthy ones down after it.
+        """
+        norm, past = self.norm, float(heading.cells.sum())
+        direction, kept = heading.total / past, 1.0
+        if norm.encoding.dust:
+            squares = direction * direction
+            keep = squares / (squares + np.square(norm.encoding.dust * norm.scale) + 1e-12)
+            direction, kept = direction * keep, float(keep.dot(squares)) / max(float(squares.sum()), 1e-12)
+        along = residuals @ direction
+        sums, lengths = (self.weights @ along).tolist(), along.tolist()
+        pairs, known = past * self.worth, heading.conversations
+        shared = sum(
+            [worth * known.get(name, 0) for name, worth in zip(self.sizes, self.worths, strict=True)]
+        )
+        errors = (self.cell_weights * heading.cells * norm.errors / pairs).tolist()
+        expected = sum(errors) + norm.shared_error + norm.wander + norm.likeness * shared / pairs
+        variance = float(along.dot(along)) / len(lengths) - (sum(lengths) / len(lengths)) ** 2
+        noise = max(variance * self.crowding / self.worth, scatter(sums, self.worths), 0)
+        spread = math.hypot(
+            math.sqrt(noise * (1 + self.relative_error * self.worth)),
+            norm.likeness_spread * shared / pairs,
+            CELL_NOISE * math.hypot(*errors),
+            self.lasting_doubt,
+            norm.feature.floor,
+        )
+        return float(HEADING_GAIN * (sum(sums) / self.worth - expected * kept) / spread)
+
+    def next_heading(self, total: Matrix) -> Heading:
+        cells = self.cell_weights.astype(np.float32)
+        conversations = dict(zip(self.sizes, self.worths, strict=True))
+        if (old := self.heading) is None:
+            return Heading(total, cells, conversations)
+        least = NEGLIGIBLE * float(old.cells.sum())
+        for name, weight in old.conversations.items():
+            if weight > least:
+                conversations[name] = conversations.get(name, 0) + FADE * weight
+        return Heading(total + FADE * old.total, cells + FADE * old.cells, conversations)
