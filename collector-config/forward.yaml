@@ -33,7 +33,7 @@ exporters:
     sending_queue:
       sizer: bytes
       queue_size: 64_000_000
-      # Hosted backends cap a request's size; the lowest common cap is 1 MB.
+      # Hosted backends cap a request's size, some at 1 MB.
       batch:
         flush_timeout: 1s
         min_size: 500_000

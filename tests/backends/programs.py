@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 CONFIG = ROOT / "collector-config"
-PATIENCE = 90  # seconds; only a failing test waits this long
+PATIENCE = 60  # seconds; only a failing test waits this long
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -45,8 +45,9 @@ def free_ports(count):
 
 def environment(**variables):
     """This process's environment, less anything that would send telemetry elsewhere."""
-    foreign = re.compile(r"OTEL_.*|BACKEND_.*|COLLECTOR_HOST|TRACE_FILE|.*_PROXY", re.IGNORECASE)
-    return {name: value for name, value in os.environ.items() if not foreign.fullmatch(name)} | variables
+    foreign = re.compile(r"(AGENT_)?OTEL_.*|BACKEND_.*|COLLECTOR_HOST|TRACE_FILE|.*_PROXY", re.IGNORECASE)
+    kept = {name: value for name, value in os.environ.items() if not foreign.fullmatch(name)}
+    return kept | {"AGENT_OTEL_STRICT": "true"} | variables
 
 
 def run(*command, **variables):
@@ -126,12 +127,13 @@ class Deployment:
         ports = [self.ports[4317], self.ports[4318]]
         return Server(["otelcol", "--config", config], self.folder, ports, **variables)
 
-    def prometheus(self):
+    def prometheus(self, *flags):
         command = [
             "prometheus",
             "--config.file=prometheus/prometheus.yaml",
             f"--web.listen-address=127.0.0.1:{self.ports[9090]}",
             "--enable-feature=exemplar-storage",
+            *flags,
         ]
         return Server(command, self.folder, [self.ports[9090]])
 
@@ -171,7 +173,7 @@ class Deployment:
         """The spans in the Collector's trace file, each as one dictionary of attributes."""
         written = self.trace_file.read_text().split("\n")[:-1]  # the last line may be unfinished
         return [
-            _attributes(group["resource"]) | _attributes(span)
+            _attributes(group["resource"]) | _attributes(span) | {"id": span["spanId"]}
             for line in written
             for group in json.loads(line)["resourceSpans"]
             for scope in group["scopeSpans"]

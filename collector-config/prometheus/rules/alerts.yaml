@@ -109,16 +109,15 @@ groups:
           description: "{{ $value | printf \"%.0f\" }} were dropped in the last hour, so its numbers are incomplete."
           runbook_url: docs/runbook.md#agenttelemetrydropped
 
+      # The added label keeps the two sides of `or` apart. `_total` depends on the Collector's settings.
       - alert: AgentCollectorDropping
         expr: |
           sum by (job) (
-              label_replace(rate(otelcol_receiver_refused_spans_total[5m]), "loss", "refused spans", "", "")
-            or
-              label_replace(rate(otelcol_receiver_refused_metric_points_total[5m]), "loss", "refused points", "", "")
-            or
-              label_replace(rate(otelcol_exporter_send_failed_spans_total[5m]), "loss", "unsent spans", "", "")
-            or
-              label_replace(rate(otelcol_exporter_send_failed_metric_points_total[5m]), "loss", "unsent points", "", "")
+            label_replace(
+              rate({__name__=~"otelcol_(receiver_refused|exporter_send_failed)_spans(_total)?"}[5m]),
+              "lost", "spans", "", ""
+            )
+            or rate({__name__=~"otelcol_(receiver_refused|exporter_send_failed)_metric_points(_total)?"}[5m])
           ) > 0
         for: 10m
         keep_firing_for: 10m

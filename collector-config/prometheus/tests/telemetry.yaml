@@ -7,7 +7,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'agent_otel_dropped_total{job="s", agent_otel_reason="damaged_snapshot"}', values: 0+5x20}
-      - {series: 'otelcol_exporter_send_failed_spans_total{job="agent-otel-collector"}', values: 0+120x20}
+      - {series: 'otelcol_exporter_send_failed_spans{job="agent-otel-collector"}', values: 0+120x20}
       - {series: 'otelcol_exporter_send_failed_metric_points_total{job="agent-otel-collector"}', values: 0+60x20}
     alert_rule_test:
       - alertname: AgentTelemetryDropped
@@ -32,7 +32,7 @@ tests:
     input_series:
       - {series: 'agent_otel_dropped_total{job="s", agent_otel_reason="damaged_snapshot"}', values: 0 500x20}
       - {series: 'agent_otel_dropped_total{job="s", agent_otel_reason="orphan_tool_call"}', values: 0+50x20}
-      - {series: 'otelcol_receiver_refused_spans_total{job="agent-otel-collector"}', values: 0 500x20}
+      - {series: 'otelcol_receiver_refused_spans{job="agent-otel-collector"}', values: 0 500x20}
     alert_rule_test:
       - {alertname: AgentTelemetryDropped, eval_time: 15m, exp_alerts: []}
       - {alertname: AgentCollectorDropping, eval_time: 15m, exp_alerts: []}

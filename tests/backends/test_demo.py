@@ -1,0 +1,192 @@
+"""`agent-otel demo`, through the Collector into Prometheus, the dashboard's queries and the trace file."""
+
+import json
+import math
+import re
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+from backends.programs import CONFIG, Deployment, cli, eventually, fetch
+
+AGENT = "gen_ai_agent_name"
+DASHBOARD = json.loads((CONFIG / "grafana/dashboards/agent-otel.json").read_text())
+QUERIES = {
+    f"{panel['id']} {panel['title']}": target["expr"]
+    for panel in DASHBOARD["panels"]
+    for target in panel.get("targets", [])
+}
+COUNTERS = {"turns", "signals", "tool_calls", "onsets", "episodes", "handovers", "dropped"}
+LABELS = {
+    "agent": AGENT,
+    "workflow": "gen_ai_workflow_name",
+    "tool": "gen_ai_tool_name",
+    "error": "error_type",
+}
+
+
+@dataclass
+class Demo:
+    stack: Deployment
+    agents: dict
+    points: list  # what the demo read back from its own metrics, in process
+
+    def total(self, name, **labels):
+        return sum(
+            p["value"] for p in self.points if p["name"] == name and labels.items() <= p["labels"].items()
+        )
+
+    def expect(self, expression, value_for):
+        self.stack.expect(
+            expression, AGENT, to_be=pytest.approx({name: value_for(name) for name in self.agents})
+        )
+
+
+@pytest.fixture(scope="module", params=["http/protobuf", "grpc"])
+def demo(request, tmp_path_factory):
+    stack = Deployment(tmp_path_factory.mktemp("demo"))
+    with stack.collector(), stack.prometheus():
+        printed = json.loads(cli("demo", "--json", **stack.exporting("demo", request.param)))
+        assert printed["agents"].keys() == {"steady", "drifting"}
+        yield Demo(stack, printed["agents"], printed["points"])
+
+
+def in_prometheus(point):
+    name = point["name"].replace("recovery_duration", "recovery_duration_seconds").replace(".", "_")
+    labels = {"job": "demo", "error_type": ""}
+    for key, value in point["labels"].items():
+        labels[LABELS.get(key, f"agent_otel_{key}")] = json.dumps(value) if type(value) is bool else value
+    matchers = ", ".join(f'{key}="{value}"' for key, value in labels.items())
+    suffix = "_total" if name in COUNTERS else ""
+    return f"agent_otel_{name}{suffix}{{{matchers}}}"
+
+
+def test_every_point_arrives_with_its_value(demo):
+    assert {point["name"] for point in demo.points} >= COUNTERS | {"asi", "rtd.sum", "drifting"}
+    for point in demo.points:
+        demo.stack.expect(in_prometheus(point), to_be=pytest.approx(point["value"]))
+
+
+def test_recording_rules_give_the_demos_own_numbers(demo):
+    def recovery_rate(name):
+        agent = demo.agents[name]
+        return agent["recovered"] / (agent["recovered"] + agent["unrecovered"])
+
+    demo.expect(
+        f"sum by ({AGENT}) (agent:agent_otel_turns:increase1h)", lambda name: demo.agents[name]["turns"]
+    )
+    demo.expect("agent:agent_otel_asi:mean", lambda name: demo.agents[name]["asi"])
+    demo.expect("agent:agent_otel_recovery_rate:ratio1h", recovery_rate)
+    demo.expect(
+        "agent:agent_otel_relapse_rate:ratio1h",
+        lambda name: demo.total("onsets", agent=name, relapse=True) / demo.total("onsets", agent=name),
+    )
+
+
+def turn_spans(demo):
+    def all_written():
+        turns = [span for span in demo.stack.spans() if "agent_otel.turn.index" in span]
+        assert len(turns) == demo.total("turns")
+        return turns
+
+    return eventually(all_written)
+
+
+def test_rtd_rules_agree_with_the_spans(demo):
+    recoveries = [span for span in turn_spans(demo) if "agent_otel.turn.rtd" in span]
+    rtds = {
+        name: sorted(span["agent_otel.turn.rtd"] for span in recoveries if span["gen_ai.agent.name"] == name)
+        for name in demo.agents
+    }
+    demo.expect(
+        'agent:agent_otel_rtd:quantile1h{quantile="0.5"}', lambda name: rtds[name][(len(rtds[name]) - 1) // 2]
+    )
+    for band, (least, most) in {"low": (0, 2), "medium": (3, 6), "high": (7, math.inf)}.items():
+        shares = {name: sum(least <= rtd <= most for rtd in each) / len(each) for name, each in rtds.items()}
+        demo.expect(f'agent:agent_otel_rtd_band:ratio1h{{band="{band}"}}', shares.get)
+
+
+def test_only_the_drifting_agent_sets_off_alerts(demo):
+    demo.expect("agent:agent_otel_asi:mean", lambda name: demo.agents[name]["asi"])
+    firing = {("AgentDrifting", "drifting"): 1, ("AgentDimensionCollapsed", "drifting"): 1}
+    demo.stack.expect('ALERTS{alertstate="firing"}', "alertname", AGENT, to_be=firing)
+    assert demo.stack.query(f'ALERTS{{{AGENT}!="drifting"}}', "alertname") == {}
+
+
+def test_every_rule_evaluates(demo):
+    def healthy():
+        rules = [rule for group in demo.stack.api("rules")["groups"] for rule in group["rules"]]
+        assert {(rule["health"], rule.get("lastError")) for rule in rules} == {("ok", None)}
+
+    eventually(healthy)
+
+
+@pytest.mark.parametrize("agent", [".*", "drifting"])
+def test_every_dashboard_query_returns_data(demo, agent):
+    def series(expression):
+        query = expression.replace("$service", "demo").replace("$agent", agent)
+        return demo.stack.api("query", query=query)["result"]
+
+    def all_have_data():
+        results = {title: series(expression) for title, expression in QUERIES.items()}
+        assert [title for title, rows in results.items() if not rows] == []
+        return [row for rows in results.values() for row in rows]
+
+    rows = eventually(all_have_data)
+    assert all(math.isfinite(float(row["value"][1])) for row in rows)
+    shown = {row["metric"].get(AGENT) for row in rows} - {None}
+    assert shown == {name for name in demo.agents if re.fullmatch(agent, name)}
+
+
+def test_the_selectors_list_the_service_and_its_agents(demo):
+    def offered(variable):
+        series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        return demo.stack.api(f"label/{label}/values", **{"match[]": series.replace("$service", "demo")})
+
+    def listed():
+        variables = [each for each in DASHBOARD["templating"]["list"] if each["type"] == "query"]
+        assert [offered(variable) for variable in variables] == [["demo"], ["drifting", "steady"]]
+
+    eventually(listed)
+
+
+def test_an_rtd_exemplar_leads_to_a_trace(demo):
+    def exemplars():
+        found = demo.stack.api("query_exemplars", query="agent_otel_rtd_bucket", start=0, end=time.time())
+        assert found
+        return {exemplar["labels"]["span_id"] for series in found for exemplar in series["exemplars"]}
+
+    assert eventually(exemplars) <= {span["id"] for span in turn_spans(demo) if "agent_otel.turn.rtd" in span}
+
+
+def test_the_trace_file_gives_the_same_episodes_offline(demo):
+    recoveries = [span for span in turn_spans(demo) if "agent_otel.turn.rtd" in span]
+    report = json.loads(cli("analyze", demo.stack.trace_file, "--json"))
+
+    assert (report["turns"], report["tool_calls"]) == (demo.total("turns"), demo.total("tool_calls"))
+    outcomes = Counter((episode["agent"], episode["rtd"] is not None) for episode in report["episodes"])
+    for name, agent in demo.agents.items():
+        assert (outcomes[name, True], outcomes[name, False]) == (agent["recovered"], agent["unrecovered"])
+    assert sorted(
+        (each["conversation"], each["onset"] + each["rtd"], each["rtd"], each["evidence"])
+        for each in report["episodes"]
+        if each["rtd"] is not None
+    ) == sorted(
+        (
+            span["gen_ai.conversation.id"],
+            *(span[f"agent_otel.turn.{key}"] for key in ("index", "rtd", "evidence")),
+        )
+        for span in recoveries
+    )
+
+
+def test_the_rules_also_work_on_otlp_sent_straight_to_prometheus(tmp_path):
+    stack = Deployment(tmp_path)
+    endpoint = f"{stack.url(9090)}/api/v1/otlp/v1/metrics"
+    with stack.prometheus("--web.enable-otlp-receiver"):
+        eventually(lambda: fetch(f"{stack.url(9090)}/-/ready"))
+        agents = json.loads(cli("demo", "--json", OTEL_EXPORTER_OTLP_METRICS_ENDPOINT=endpoint))["agents"]
+        recovered = {name: agent["recovered"] for name, agent in agents.items()}
+        stack.expect("agent:agent_otel_rtd_count:increase1h", AGENT, to_be=recovered)
+        stack.expect('ALERTS{alertname="AgentDrifting"}', AGENT, to_be={"drifting": 1})
