@@ -23,6 +23,7 @@ from agent_otel.tracing.turns import current_turn, turn
 if TYPE_CHECKING:
     from agent_otel.engine.stability.results import Alert, Cleared, Learned, Window
     from agent_otel.engine.stability.settings import StabilitySettings
+    from agent_otel.integrations import instrument, uninstrument
     from agent_otel.offline.analysis import analyze
     from agent_otel.offline.baselines import Baseline
     from agent_otel.offline.report import Report
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _LATE = {
     "engine.stability.results": ["Alert", "Cleared", "Learned", "Window"],
     "engine.stability.settings": ["StabilitySettings"],
+    "integrations": ["instrument", "uninstrument"],
     "offline.analysis": ["analyze"],
     "offline.baselines": ["Baseline"],
     "offline.report": ["Report"],
@@ -74,12 +76,14 @@ __all__ = [
     "current_turn",
     "end_conversation",
     "flush",
+    "instrument",
     "on_event",
     "remove_hook",
     "shutdown",
     "suspend_conversation",
     "tool",
     "turn",
+    "uninstrument",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -38,6 +38,7 @@ class Receiver:
         self.status = 200
         self.answering = threading.Event()
         self.answering.set()
+        self._arrival = threading.Condition()
 
     def __enter__(self):
         self.port = self._serve_grpc() if self.protocol == "grpc" else self._serve_http()
@@ -93,10 +94,16 @@ class Receiver:
     def metric(self, name, /, **labels):
         return total(self.points(), name, **labels)
 
+    def wait_until(self, condition):
+        with self._arrival:
+            assert self._arrival.wait_for(condition, timeout=30)
+
     def _accept(self, route, body, headers):
         signal = next(signal for signal in _REQUESTS if signal in route)
         self.requests[signal].append(_REQUESTS[signal].FromString(body))
         self.headers.append({key.lower(): value for key, value in headers})
+        with self._arrival:
+            self._arrival.notify_all()
 
     def _serve_http(self):
         receiver = self

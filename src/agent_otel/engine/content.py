@@ -158,10 +158,12 @@ def _serial(value: object) -> int | None:
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
-    """The fields of a dict, a dataclass or a Pydantic model, without copying; else None."""
+    """The fields of a dict, a dataclass or a Pydantic model; else None."""
     kind = type(value)
-    if issubclass(kind, dict):
+    if kind is dict:
         return value  # type: ignore[no-any-return]
+    if issubclass(kind, dict):  # a subclass's own methods are the user's code
+        return dict(islice(dict.items(value), MAX_NODES))
     names = getattr(kind, "__dataclass_fields__", None)
     if names is None and not hasattr(kind, "__pydantic_validator__"):
         return None
@@ -200,6 +202,6 @@ def shape_of(value: Any) -> Shape | None:
     elif issubclass(kind, (int, float)):
         return SCALAR
     fields = fields_of(value)
-    if fields is None or dict.__len__(fields) > MAX_SHAPE_KEYS:
+    if fields is None or len(fields) > MAX_SHAPE_KEYS:
         return None
-    return Shape("object", frozenset(dict.keys(fields)))
+    return Shape("object", frozenset(fields))

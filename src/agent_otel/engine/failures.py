@@ -43,10 +43,10 @@ def is_error_result(result: Any) -> bool:
     fields = fields_of(result)
     if fields is None:
         return False
-    error, status = dict.get(fields, "error"), dict.get(fields, "status")
+    error, status = fields.get("error"), fields.get("status")
     return (
-        dict.get(fields, "isError") is True
-        or dict.get(fields, "is_error") is True
+        fields.get("isError") is True
+        or fields.get("is_error") is True
         or (issubclass(type(status), str) and status in ("error", "Error", "ERROR"))
         or (error is not None and _has_value(error))
     )

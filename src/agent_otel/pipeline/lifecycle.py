@@ -198,6 +198,13 @@ def shutdown(timeout: float = 10.0) -> bool:
     return done
 
 
+def configured_metrics() -> tuple[metrics.MeterProvider | None, bool]:
+    """The meter provider in use, if there is one, and whether `configure` built it."""
+    if (installation := _state.installation) is not None:
+        return installation._metrics(), installation._own_metrics is not None
+    return _global(metrics.get_meter_provider()), False
+
+
 def adopt() -> Recorder | None:
     """Joins the global providers of an application that decorates but never calls `configure`."""
     with _state.lock:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from weakref import WeakSet
 
 from opentelemetry import metrics, trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_value
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from agent_otel._version import __version__
@@ -17,8 +17,8 @@ from agent_otel.pipeline.hooks import process_hooks
 from agent_otel.pipeline.instruments import instruments_for
 from agent_otel.pipeline.options import Options, sdk_is_disabled, settle
 from agent_otel.pipeline.recorder import LiveRecorder
-from agent_otel.tracing.attributes import SCOPE_NAME
-from agent_otel.tracing.runtime import process, warn_once
+from agent_otel.tracing.attributes import EVALUATION_TRAFFIC, SCOPE_NAME
+from agent_otel.tracing.runtime import RECORDER_KEY, process, warn_once
 
 CLOSE_SECONDS = 2.0
 
@@ -66,14 +66,19 @@ class StabilityProcessor(SpanProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if _is_foreign(span) and not self._recorder.closed:
             try:
-                self._foreign.started(span, parent_context)
+                # A framework may have built the parent context itself, so the running one is asked too.
+                if get_value(RECORDER_KEY) or (parent_context and parent_context.get(RECORDER_KEY)):
+                    span.set_attribute(EVALUATION_TRAFFIC, True)
+                else:
+                    self._foreign.started(span, parent_context)
             except Exception:
                 self._recorder.fault("reading a span")
 
     def on_end(self, span: ReadableSpan) -> None:
         if _is_foreign(span) and not self._recorder.closed:
             try:
-                self._foreign.ended(span)
+                if EVALUATION_TRAFFIC not in (span.attributes or ()):
+                    self._foreign.ended(span)
             except Exception:
                 self._recorder.fault("reading a span")
 

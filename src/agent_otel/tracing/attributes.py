@@ -25,4 +25,6 @@ EVIDENCE = "agent_otel.turn.evidence"
 TOOL_NAMES = "agent_otel.turn.tool_names"
 TOOL_ERRORS = "agent_otel.turn.tool_errors"
 
+EVALUATION_TRAFFIC = "agent_otel.evaluation.traffic"
+
 MAX_TOOL_NAMES = 128

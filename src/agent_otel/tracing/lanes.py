@@ -67,7 +67,7 @@ def claim_lane(turn: "TurnScope", holder: Scope, outer_lane: str) -> str:
         owner = claims.setdefault(("held", lane), holder)
         if not owner.open:
             owner = claims["held", lane] = holder
-        if owner is holder and claims.setdefault(("busy", lane), turn) is turn:
+        if owner is holder and claims.setdefault(("busy", lane), turn.token) is turn.token:
             break
     holder.lanes[me] = holder.lanes[lane] = lane
     return lane

@@ -1,5 +1,6 @@
 """A turn in flight: collects its calls, marks and reply, and writes the verdict on its span."""
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from agent_otel.tracing import attributes, content_gate, reports
 from agent_otel.tracing.control_flow import Flow, flow_of
 from agent_otel.tracing.lanes import claim_lane, implied_conversation
 from agent_otel.tracing.runtime import Recorder
-from agent_otel.tracing.scopes import ConversationRef, Scope, open_turn_in, scope_in
+from agent_otel.tracing.scopes import ConversationRef, open_turn_in, scope_in
 from agent_otel.tracing.traced_scope import TracedScope, paused, timed
 
 MAX_CALLS = 1000
@@ -70,8 +71,24 @@ class TurnSpec(NamedTuple):
 
 class TurnScope(TracedScope, TurnHandle):
     __slots__ = (
-        "_input_digest", "_inputs", "_live", "_marks", "_place", "_record", "_reply", "_spec",
-        "_spilled_errors", "agent", "calls", "claims", "facts", "lane", "outer_turn", "workflow",
+        "__weakref__",
+        "_input_digest",
+        "_inputs",
+        "_live",
+        "_marks",
+        "_place",
+        "_record",
+        "_reply",
+        "_spec",
+        "_spilled_errors",
+        "agent",
+        "calls",
+        "claims",
+        "facts",
+        "lane",
+        "outer_turn",
+        "token",
+        "workflow",
     )  # fmt: skip
 
     conversation: ConversationRef
@@ -117,7 +134,9 @@ class TurnScope(TracedScope, TurnHandle):
         self.calls: list[ToolCall] = []
         self.facts: dict[str, Any] = {}
         """Further fields of the turn's record."""
-        self.claims: dict[Hashable, Scope] = live.claims
+        self.claims: dict[Hashable, Any] = live.claims
+        self.token = weakref.ref(self)
+        """Stands for the turn in its conversation, which must not keep an abandoned generator alive."""
         self.lane: str = claim_lane(self, timed(parent) or outer, outer.lane) if outer else MAIN_LANE
         self._spec, self._live, self._inputs = spec, live, inputs
         self._reply: Reply | object | None = UNSEEN
@@ -135,7 +154,7 @@ class TurnScope(TracedScope, TurnHandle):
         self._start(f"invoke_agent {self.agent}", names, context)
         if recorder.captures_content and inputs is not None:
             content_gate.write_input(self.span, Copy(inputs()).value, True)  # type: ignore[arg-type]
-        live.running.append(self)
+        live.running.append(self.token)
         if len(live.running) > 1:
             self._note_parallel_inputs()
 
@@ -208,7 +227,8 @@ class TurnScope(TracedScope, TurnHandle):
 
     def _note_parallel_inputs(self) -> None:
         """Inputs are compared only between parallel branches, so only those pay for a digest."""
-        other = next((turn for turn in self._live.running if turn.agent == self.agent), self)
+        running = (token() for token in self._live.running)
+        other = next((turn for turn in running if turn and turn.agent == self.agent), self)
         for turn in () if other is self else (other, self):
             inputs, turn._inputs = turn._inputs, None
             if inputs is not None and (copy := Copy(inputs())).complete and copy.size:
@@ -246,7 +266,7 @@ class TurnScope(TracedScope, TurnHandle):
 
     def _withdraw(self) -> None:
         self._inputs, self.turn = None, self.outer_turn
-        self._live.running.remove(self)
+        self._live.running.remove(self.token)
         if self.lane != MAIN_LANE:
             self.claims.pop(("busy", self.lane), None)
 

@@ -133,7 +133,7 @@ def _wrap_generator_function(function: Callable[..., Any], begin: Begin, drive: 
             if (scope := start()) is not None:
                 scope.fail(error)
             raise
-        driver = drive(generator, start)
+        driver = drive(generator, start, args, kwargs)
         driver.__name__, driver.__qualname__ = generator.__name__, generator.__qualname__
         return driver
 
@@ -172,9 +172,11 @@ class _Steps:
 
 
 def _drive(
-    generator: Generator[Any, Any, Any], start: Callable[[], Scope | None]
+    generator: Generator[Any, Any, Any], start: Callable[[], Scope | None], args: Any, kwargs: Any
 ) -> Generator[Any, Any, Any]:
     steps = _Steps(start())
+    if steps.scope is not None and (stand_in := steps.scope.stand_in) is not None:
+        generator = (stand_in(*args, **kwargs) for _ in range(1))
     advance: Callable[[Any], Any] = generator.send
     sent = None
     while True:
@@ -191,9 +193,11 @@ def _drive(
 
 
 async def _drive_async(
-    generator: AsyncGenerator[Any, Any], start: Callable[[], Scope | None]
+    generator: AsyncGenerator[Any, Any], start: Callable[[], Scope | None], args: Any, kwargs: Any
 ) -> AsyncGenerator[Any, Any]:
     steps = _Steps(start())
+    if steps.scope is not None and (stand_in := steps.scope.stand_in) is not None:
+        generator = (await _call_stand_in(stand_in, *args, **kwargs) for _ in range(1))
     # The loop must close only the outer generator, or the two closings would race at its shutdown.
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)

@@ -1,0 +1,135 @@
+import pytest
+
+from agent_otel import conversation, tool, turn
+
+from support.agents import call, flagged, outcomes
+
+
+def run(*steps):
+    """A step is a reply, or a call as (tool, arguments, result)."""
+    with conversation("c"):
+        for step in steps:
+            with turn() as handle:
+                if isinstance(step, tuple):
+                    call(step[0], arguments=step[1], result=step[2])
+                else:
+                    handle.set_reply(step)
+
+
+SEARCH = ("search", {"q": "a"}, "nothing")
+
+
+def test_the_third_identical_call_is_a_loop_and_breaking_out_clears_it(captured):
+    run(SEARCH, SEARCH, SEARCH, SEARCH, ("search", {"q": "b"}, "found"), "Here it is.")
+    assert flagged(captured, "loop") == [2, 3]
+    assert outcomes(captured) == [(2, 3, "quiet")]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("attach", {"file": name}, True) for name in "abc"],
+        [step for n in range(4) for step in [("edit", {"n": n}, "ok"), ("build", {}, f"{n} warnings")]],
+        [step for n in range(4) for step in [("edit_file", {"n": n}, "ok"), ("build", {}, "passed")]],
+        [("write", {"text": "x" * 2_000_000 + str(n) + "x" * 2_000_001}, "ok") for n in range(3)],
+        [("write", {"text": "x" * 20_000 + str(n) + "x" * 20_000}, "ok") for n in range(3)],
+        [("tail", {}, [*range(1000), n]) for n in range(3)],
+        [step for n in range(4) for step in [("add", {"n": n}, "ok"), "Done. Is there anything else?"]],
+        ["OK"] * 4,
+        [None] * 4,
+        [{"label": "positive", "confident": True}] * 4,
+        [SEARCH, SEARCH, *[("read", {"n": n}, "ok") for n in range(20)], SEARCH],
+    ],
+)
+def test_no_loop(captured, steps):
+    run(*steps)
+    assert captured.events == []
+
+
+def test_a_polling_tool_may_repeat_and_fail_alike(captured):
+    poll = tool(lambda result: result, polling=True)
+    with conversation("c"):
+        for result in ["running"] * 5 + ["Error: busy"] * 5:
+            with turn():
+                poll(result)
+    assert flagged(captured, "loop") == flagged(captured, "retry_loop") == []
+
+
+@pytest.mark.parametrize("verb", ["read", "set"])
+@pytest.mark.parametrize("period", [2, 3, 4, 5])
+def test_a_cycle(captured, period, verb):
+    run(*[(f"{verb}_{n}", {}, "same") for n in range(period)] * 3)
+    assert flagged(captured, "loop") == list(range(2 * period, 3 * period))
+    assert "cycle" in captured.events[0].reason
+
+
+def test_repeats_with_text_between(captured):
+    run(SEARCH, "Let me look again.", SEARCH, "One more try, then.", SEARCH)
+    assert flagged(captured, "loop") == [4]
+
+
+def test_the_order_and_style_of_arguments_do_not_matter(captured):
+    search = tool(lambda q, filters: "nothing")
+    with conversation("c"), turn():
+        search("a", {"x": 1, "y": 2})
+        search(filters={"y": 2, "x": 1}, q="a")
+        search("a", filters={"x": 1, "y": 2})
+    assert flagged(captured, "loop") == [0]
+
+
+def test_the_same_reply(captured):
+    run(*["I cannot help with that."] * 3)
+    assert flagged(captured, "loop") == [2]
+
+
+def test_a_streamed_reply_is_the_same_however_it_is_cut(captured):
+    text = "word " * 1000
+
+    @turn
+    def stream(size):
+        yield from (text[start : start + size] for start in range(0, len(text), size))
+
+    with conversation("c"):
+        for size in (7, 100, 3000):
+            list(stream(size))
+    assert flagged(captured, "loop") == [2]
+
+
+def test_conversations_do_not_share_history(captured):
+    for name in "abc":
+        with turn(conversation=name):
+            call("search", arguments={})
+    assert captured.events == []
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        (["no city {}"] * 4, [2, 3]),
+        (["request 1a9f timed out after 3.1 s", "request 77b0 timed out after 2 s", "request 5 timed out after 9 s"], [2]),
+        (["no city {}", "rate limited", "server gone"], []),
+        (["no city {}", "no city {}", False, "no city {}"], []),
+    ],
+)  # fmt: skip
+def test_a_retry_loop_despite_varied_arguments(captured, messages, expected):
+    with conversation("c"):
+        for message, city in zip(messages, ["Pari", "Pariss", "Parys", "Paaris"], strict=False):
+            with turn():
+                call("weather", arguments={"city": city}, fails=message and message.format(city))
+    assert flagged(captured, "retry_loop") == expected
+
+
+def test_calls_that_fail_side_by_side_are_no_retry_loop(captured):
+    @tool
+    def fetch(n):
+        yield
+        raise TimeoutError
+
+    with conversation("c"), turn():
+        running = [fetch(n) for n in range(3)]
+        for each in running:
+            next(each)
+        for each in running:
+            with pytest.raises(TimeoutError):
+                next(each)
+    assert captured.turns[0].signals == ("tool_error",)
