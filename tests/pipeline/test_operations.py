@@ -218,7 +218,6 @@ def test_nothing_accumulates_once_the_caps_are_reached():
         gc.collect()
         return len(gc.get_objects())
 
-    limits = {"episodes": EpisodeSettings(max_conversations=50), "stability": agent_otel.StabilitySettings()}
-    with testing.capture(**limits) as captured:
+    with testing.capture(episodes=EpisodeSettings(max_conversations=50)) as captured:
         settled = objects_after(0, 2000)
         assert objects_after(2000, 4000) - settled < 1000

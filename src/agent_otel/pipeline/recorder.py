@@ -65,6 +65,11 @@ class LiveRecorder:
         self.on_event: Callable[[Event], None] | None = None
         """These two see every turn and event, for tests and evaluations."""
         self.call_taker: Callable[[ToolCall, Span], bool] | None = None
+        self.waiting_turn: Callable[[Hashable, str], Any] | None = None
+        self.catch_up: Callable[[Hashable | None], None] | None = None
+        """Delivers the turns still being assembled: those of one conversation, or with None all."""
+        self.before_end: list[Callable[[Hashable], None]] = []
+        """Run with a conversation's key before it is ended or suspended."""
         self.before_close: list[Callable[[], None]] = []
         self.chores: list[Callable[[], None]] = []
         """Run about once a second, and before a flush."""
@@ -152,12 +157,14 @@ class LiveRecorder:
             self.scoring.report_outcome(scored, place, outcome)
 
     def end_conversation(self, key: Hashable) -> None:
+        self._gather(key)
         self._settle(partial(self._engine.conversations.end, key, "ended"))
 
     def state(self, key: Hashable) -> ConversationState | None:
         return self._settle(partial(self._engine.state, key, self.clock()), defer=False)
 
     def suspend(self, conversation_id: str) -> str | None:
+        self._gather(conversation_id)
         taken = self._settle(partial(self._take_out, conversation_id), defer=False)
         return None if taken is None else snapshots.encode(taken, time.time() - self.clock())
 
@@ -213,6 +220,8 @@ class LiveRecorder:
         if self.closed:
             return True
         deadline = time.monotonic() + timeout
+        if self.catch_up is not None:
+            self.catch_up(None)
         settled = self._worker is None or self._worker.drain(timeout)
         self.do_chores()
         scored = self.scoring.flush(max(0.0, deadline - time.monotonic()))
@@ -244,6 +253,13 @@ class LiveRecorder:
         )  # fmt: skip
         self._successor = child
         return child
+
+    def _gather(self, key: Hashable) -> None:
+        """Brings in a conversation's turns that wrappers and the assembler still hold."""
+        for step in self.before_end:
+            step(key)
+        if self.catch_up is not None:
+            self.catch_up(key)
 
     def _locked(self, work: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:
         with self._lock:

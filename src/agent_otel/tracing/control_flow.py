@@ -18,13 +18,22 @@ _BY_NAME = {
     "ParentCommand": Flow.HANDOFF,  # LangGraph
     "GraphBubbleUp": Flow.PAUSE,
     "GraphInterrupt": Flow.PAUSE,
+    "GraphDrained": Flow.PAUSE,
+    "NodeInterrupt": Flow.PAUSE,
     "ApprovalRequired": Flow.PAUSE,  # Pydantic AI
     "CallDeferred": Flow.PAUSE,
     "InterruptException": Flow.PAUSE,  # Strands
     "HumanFeedbackPending": Flow.PAUSE,  # CrewAI
     "GeneratorExit": Flow.CLOSED,
     "CancelledError": Flow.CANCELLED,
+    "KeyboardInterrupt": Flow.CANCELLED,
+    "SystemExit": Flow.CANCELLED,
 }
+
+
+def flow_named(error_type: str) -> Flow:
+    """For a span, which holds only the exception's name."""
+    return _BY_NAME.get(error_type.rpartition(".")[2], Flow.FAILURE)
 
 
 def flow_of(error: BaseException, declared: tuple[type[BaseException], ...] = ()) -> Flow:

@@ -1,5 +1,8 @@
 """Finds the recorder that turns are handed to. Binding is late, so decorating before set-up works."""
 
+# The SDK's fork handler uses a thread pool, and deadlocks the child if this module was first
+# imported after a provider was built. Our exporters would import it that late.
+import concurrent.futures.thread  # noqa: F401
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -30,6 +33,8 @@ class Recorder(Protocol):
     control_flow: tuple[type[BaseException], ...]
     stand_in_for: Callable[[str], Callable[..., Any] | None] | None
     """Only an evaluation sets this: given a tool's name, what to call in its place."""
+    waiting_turn: Callable[[Hashable, str], Any] | None
+    """Given a conversation's key and a tool's name, the wrapped step that asked for the call."""
 
     def begin(
         self, key: Hashable, conversation_id: str | None, within: Conversation | None

@@ -80,7 +80,7 @@ class ToolBlock(Block[ToolHandle]):
             shell = scope_in(context)
             scope: Scope | None
             if (
-                type(shell) is ToolScope
+                isinstance(shell, ToolScope)
                 and shell.is_shell
                 and shell.open
                 and shell.spec.name in (name, own_name)

@@ -134,6 +134,8 @@ class TurnScope(TracedScope, TurnHandle):
         self.calls: list[ToolCall] = []
         self.facts: dict[str, Any] = {}
         """Further fields of the turn's record."""
+        self.heard: Reply | None = None
+        """The last reply of a model called inside. It stands if the turn gives none."""
         self.claims: dict[Hashable, Any] = live.claims
         self.token = weakref.ref(self)
         """Stands for the turn in its conversation, which must not keep an abandoned generator alive."""
@@ -259,7 +261,7 @@ class TurnScope(TracedScope, TurnHandle):
         if flow is not None:
             return None  # part of a reply would pass for a short or a repeated one
         if self.stream is None:
-            return None if result is UNSEEN else self._read_reply(result)
+            return self.heard if result is UNSEEN or result is None else self._read_reply(result)
         if self.stream.length == len(self.stream.start):
             return self._read_reply(self.stream.start)
         return text_reply(self.stream.start, length=self.stream.length)._replace(digest=self.stream.checksum)
