@@ -68,9 +68,8 @@ def named(name):
     ],
 )
 def test_control_flow(error, expected, calls):
-    with testing.capture(control_flow=[Escalate]) as captured, conversation("c"):
-        with pytest.raises(type(error)), turn(), tool("a"):
-            raise error
+    with testing.capture(control_flow=[Escalate]) as captured, pytest.raises(type(error)), turn(), tool("a"):
+        raise error
     assert (signals(captured), captured.turns[0].tool_names) == ([expected], calls)
 
 

@@ -35,6 +35,7 @@ def test_the_third_identical_call_is_a_loop_and_breaking_out_clears_it(captured)
         [("write", {"text": "x" * 20_000 + str(n) + "x" * 20_000}, "ok") for n in range(3)],
         [("tail", {}, [*range(1000), n]) for n in range(3)],
         [step for n in range(4) for step in [("add", {"n": n}, "ok"), "Done. Is there anything else?"]],
+        [step for n in range(4) for step in ["Next speaker: researcher", f"Finding number {n}"]],
         ["OK"] * 4,
         [None] * 4,
         [{"label": "positive", "confident": True}] * 4,
@@ -82,6 +83,11 @@ def test_the_same_reply(captured):
     assert flagged(captured, "loop") == [2]
 
 
+def test_two_replies_in_turn(captured):
+    run(*["Over to billing.", "Over to triage."] * 3)
+    assert flagged(captured, "loop") == [4, 5]
+
+
 def test_a_streamed_reply_is_the_same_however_it_is_cut(captured):
     text = "word " * 1000
 
@@ -106,7 +112,7 @@ def test_conversations_do_not_share_history(captured):
     ("messages", "expected"),
     [
         (["no city {}"] * 4, [2, 3]),
-        (["request 1a9f timed out after 3.1 s", "request 77b0 timed out after 2 s", "request 5 timed out after 9 s"], [2]),
+        (["request 1a9f took 3.1 s", "request 77b0 took 2 s", "request 5 took 9 s"], [2]),
         (["no city {}", "rate limited", "server gone"], []),
         (["no city {}", "no city {}", False, "no city {}"], []),
     ],

@@ -200,7 +200,7 @@ def test_importing_has_no_side_effects_and_stays_light():
         """
         import json, sys, threading, agent_otel
         from opentelemetry import trace
-        heavy = [m for m in ("numpy", "grpc", "rich", "click", "jinja2", "opentelemetry.sdk") if m in sys.modules]
+        heavy = [*{"numpy", "grpc", "rich", "click", "jinja2", "opentelemetry.sdk"} & set(sys.modules)]
         print(json.dumps([heavy, threading.active_count(), type(trace.get_tracer_provider()).__name__]))
         """
     )

@@ -95,7 +95,8 @@ def no_complaints_from_opentelemetry(caplog):
 def test_inspect_sees_the_original(decorator, function):
     wrapped = decorator(function)
     for test in (inspect.isfunction, inspect.iscoroutinefunction, inspect.isgeneratorfunction,
-                 inspect.isasyncgenfunction, inspect.signature, inspect.getdoc, typing.get_type_hints):  # fmt: skip
+                 inspect.isasyncgenfunction, inspect.signature, inspect.getdoc,
+                 typing.get_type_hints):  # fmt: skip
         assert test(wrapped) == test(function)
     assert (wrapped.__name__, wrapped.__module__) == (function.__name__, function.__module__)
 

@@ -85,6 +85,7 @@ class TurnScope(TracedScope, TurnHandle):
         "calls",
         "claims",
         "facts",
+        "heard",
         "lane",
         "outer_turn",
         "token",

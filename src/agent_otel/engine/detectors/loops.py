@@ -36,7 +36,7 @@ class Loop:
         # Structured output repeats for good reason: many inputs share one classification.
         if reply is None or reply.length < self.min_reply_length or reply.shape.kind == "object":
             return ()
-        if reply.digest is None or (count := history.replies.count(reply.digest) + 1) < self.repeats:
+        if reply.digest is None or (count := _like_replies(history.replies, reply.digest)) < self.repeats:
             return ()
         return [Signal(self.signal, f"The same reply was given {count} times.")]
 
@@ -55,6 +55,17 @@ class Loop:
             if (count := _repeats_without_progress(window)) >= self.repeats:
                 signals[call.name] = Signal(self.signal, _describe(window, count), call.name)
         return list(signals.values())
+
+
+def _like_replies(earlier: Sequence[int], digest: int) -> int:
+    """A stock phrase between new replies is not a loop, so counting stops at one that was said only once."""
+    count = 1
+    for past in reversed(earlier) if digest in earlier else ():
+        if past == digest:
+            count += 1
+        elif earlier.count(past) == 1:
+            break
+    return count
 
 
 def _repeats_without_progress(window: Sequence[PastCall]) -> int:

@@ -1,0 +1,106 @@
+"""False alarms and hits of the default detectors on real conversations.
+
+python benchmarks/detectors.py [CORPUS]
+"""
+
+import gzip
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from statistics import mean
+
+import agent_otel
+from agent_otel.engine.events import EpisodeEvent
+from agent_otel.offline.replay import Replay
+from agent_otel.offline.sources import read
+
+FAILED_OR_INVALID = {"tool_error", "invalid_arguments", "unknown_tool"}
+BANDS = (range(3), range(3, 7), range(7, sys.maxsize))
+
+
+def load(path):
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def signals_by_turn(records):
+    """For each conversation's id, the signals of each of its turns."""
+    found = {}
+    for item in Replay(None, None).run(read(records)):
+        if not isinstance(item, EpisodeEvent):
+            step, verdict = item
+            found.setdefault(step.turn.conversation, []).append(set(verdict.signals))
+    return found
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|")
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def successful_conversations(corpus):
+    heading("Set", "Turns", "Flagged", "Share", "Signals")
+    all_turns = all_flagged = 0
+    for path in sorted(
+        p for name in ("airline", "airline-trials", "retail") for p in corpus.glob(f"{name}/*.gz")
+    ):
+        records = load(path)
+        # Failed conversations run too, as they would in production, and shape the learned history.
+        found = signals_by_turn(records)
+        turns = [
+            t - FAILED_OR_INVALID for record in records if record["success"] for t in found[record["id"]]
+        ]
+        flagged, names = sum(map(bool, turns)), Counter(name for turn in turns for name in turn)
+        listed = ", ".join(f"{count} `{name}`" for name, count in names.most_common())
+        label = f"{path.parent.name}, {path.name.removesuffix('.jsonl.gz')}"
+        row(label, f"{len(turns):,}", flagged, f"{flagged / len(turns):.2%}", listed)
+        all_turns, all_flagged = all_turns + len(turns), all_flagged + flagged
+    row("All", f"{all_turns:,}", all_flagged, f"{all_flagged / all_turns:.2%}", "")
+
+
+def labelled_repetition(corpus):
+    records = load(corpus / "coding/repairagent.jsonl.gz")
+    found = signals_by_turn(records)
+    heading("Flagged by", "Third in a row, labelled Repetition", "Steps flagged", "Of those, not labelled")
+    for title, counts in (("`loop`", lambda signals: "loop" in signals), ("any signal", bool)):
+        thirds = hits = flagged = unlabelled = 0
+        for record in records:
+            # Label i is about steps i and i + 1, so step n repeats its predecessor if label n - 1 says so.
+            repeats = [False, *(label == "Repetition" for label in record["labels"].get("action_action", ()))]
+            for step, signals in enumerate(found[record["id"]]):
+                repeat = step < len(repeats) and repeats[step]
+                third = repeat and repeats[step - 1]
+                thirds, hits = thirds + third, hits + (third and counts(signals))
+                flagged, unlabelled = flagged + counts(signals), unlabelled + (counts(signals) and not repeat)
+        row(title, f"{hits} of {thirds} ({hits / thirds:.0%})", flagged, unlabelled)
+
+
+def recovery_by_model(corpus):
+    heading("Model", "Episodes", "Recovery rate", "Mean RTD", "RTD 0-2", "3-6", "7+")
+    for path in sorted(corpus.glob("sql/*.gz")):
+        report = agent_otel.analyze(path)
+        rtds = [episode.rtd for episode in report.episodes if episode.rtd is not None]
+        bands = [f"{sum(rtd in band for rtd in rtds):,}" for band in BANDS]
+        rate = f"{report.recovery_rate:.1%}"
+        row(
+            path.name.removesuffix(".jsonl.gz"),
+            f"{len(report.episodes):,}",
+            rate,
+            f"{mean(rtds):.2f}",
+            *bands,
+        )
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared/corpus"
+    if not folder.is_dir():
+        sys.exit(f"{folder} is not a folder; pass the corpus as an argument")
+    successful_conversations(folder)
+    labelled_repetition(folder)
+    recovery_by_model(folder)
