@@ -1,31 +1,123 @@
 """`agent-otel analyze`."""
 
-import json
-from statistics import mean
+import sys
+from pathlib import Path
 
 import click
 
-from agent_otel.offline.analysis import analyze
+from agent_otel.cli import logs
+from agent_otel.cli.baseline import stability_settings
+from agent_otel.engine.detectors.plan import Detector
+from agent_otel.offline import gates
+from agent_otel.offline.analysis import index_for, run
+from agent_otel.offline.files import files_in, is_log_name
+from agent_otel.offline.replay import Replay
+from agent_otel.offline.report import Report
+from agent_otel.offline.sources import Reading
+from agent_otel.offline.terminal import print_report
+from agent_otel.offline.text_files import STDIN
+from agent_otel.pipeline.baseline_files import write_atomically
 
 
 @click.command("analyze")
-@click.argument("files", nargs=-1, required=True)
-@click.option("--baseline", help="A file from `agent-otel baseline`.")
-@click.option("--detectors", help="Signal names, separated by commas, in place of the default set.")
-@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
-def command(files: tuple[str, ...], baseline: str | None, detectors: str | None, as_json: bool) -> None:
-    """Find episodes, RTD and drift in logged conversations."""
-    names = None if detectors is None else detectors.replace(",", " ").split()
-    try:
-        report = analyze(files, baseline, detectors=names)
-    except (ValueError, OSError) as error:
-        raise click.UsageError(str(error)) from None
+@click.argument("files", metavar="FILE...", nargs=-1)
+@click.option(
+    "--baseline", metavar="FILE", help="From `agent-otel baseline`. Default: each agent's first turns."
+)
+@click.option("--embeddings", metavar="MODEL", help="The sentence model with which the baseline was fitted.")
+@logs.detectors_option
+@click.option("--by-time", is_flag=True, help="Interleave conversations by their timestamps.")
+@logs.skip_option
+@logs.json_option
+@click.option(
+    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write the report as one page."
+)
+@click.option("--title", help="The heading of that page.")
+@click.option(
+    "--min-recovery-rate",
+    type=click.FloatRange(0, 1),
+    callback=logs.a_number,
+    metavar="SHARE",
+    help="Fail if fewer episodes recover.",
+)
+@click.option(
+    "--max-rtd", type=click.IntRange(0), metavar="TURNS", help="Fail if any episode goes on for longer."
+)
+@click.option(
+    "--max-mean-rtd",
+    type=click.FloatRange(0),
+    callback=logs.a_number,
+    metavar="TURNS",
+    help="Fail if the mean is higher.",
+)
+@click.option("--fail-on-drift", is_flag=True, help="Fail on a composite or dimension alert.")
+def command(
+    *,
+    files: tuple[str, ...],
+    baseline: str | None,
+    embeddings: str | None,
+    detectors: list[Detector] | None,
+    by_time: bool,
+    skip_broken: bool,
+    as_json: bool,
+    html: Path | None,
+    title: str | None,
+    min_recovery_rate: float | None,
+    max_rtd: int | None,
+    max_mean_rtd: float | None,
+    fail_on_drift: bool,
+) -> None:
+    """Find episodes, RTD and drift in logs and traces.
+
+    FILE is a chat log, a signal log, a CSV of turns or an export of spans, gzipped or not; a folder
+    of them; or - for standard input.
+
+    Exits with 0, with 1 if a gate failed, or with 2 for bad input.
+    """
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("Name a file or a folder to analyse, or pipe a log in.")
+    files = files or (STDIN,)
+    with logs.bad_input_exits():
+        if html is not None:
+            _check_output(html, [*files, *([baseline] if baseline else [])])
+        try:
+            index = index_for(baseline, stability_settings(embeddings))
+        except ImportError as error:
+            raise logs.BadInput(str(error)) from None
+        with logs.progress_bar(files) as on_bytes:
+            reading = Reading(skip_broken=skip_broken, on_bytes=on_bytes)
+            report = run(files, reading, Replay(detectors, None), index, by_time=by_time)
+        if not as_json:
+            print_report(report, logs.output_console())
+        if html is not None:
+            _write_page(report, html, title)
+        limits = (
+            (gates.least_recovery_rate, min_recovery_rate),
+            (gates.greatest_rtd, max_rtd),
+            (gates.greatest_mean_rtd, max_mean_rtd),
+        )
+        judged = [gate(report, limit) for gate, limit in limits if limit is not None]
+        judged += [gates.no_drift(report)] if fail_on_drift else []
     if as_json:
-        click.echo(json.dumps(report.to_dict()))
-        return
-    click.echo(
-        f"{report.turns:,} turns, {report.tool_calls:,} tool calls, {report.failed_tool_calls:,} failed"
-    )
-    click.echo(f"{len(report.rtds):,} of {len(report.episodes):,} episodes recovered")
-    if report.rtds:
-        click.echo(f"mean RTD {mean(report.rtds):.2f}")
+        logs.print_json(report.to_dict(), judged)
+    logs.conclude(judged, as_json=as_json)
+
+
+def _check_output(page: Path, inputs: list[str]) -> None:
+    """Before the long work, not after it."""
+    if not page.parent.is_dir():
+        raise ValueError(f"cannot write {page}: there is no folder {page.parent}")
+    read = [Path(file.path) for path in inputs for file in files_in(path)]
+    if page.exists() and any(file.exists() and page.samefile(file) for file in read):
+        raise ValueError(f"{page} is one of the inputs; choose another file for --html")
+    # As in `analyze --html *.jsonl`, where the first log would be overwritten.
+    if page.exists() and is_log_name(page.name):
+        raise ValueError(f"{page} looks like a log, and --html would overwrite it; name an .html file")
+
+
+def _write_page(report: Report, page: Path, title: str | None) -> None:
+    try:
+        write_atomically(page, report.to_html(title))
+    except OSError as error:
+        raise logs.BadInput(f"cannot write {page}: {error.strerror}") from None
+    click.echo(f"\nWrote {page}", err=True)

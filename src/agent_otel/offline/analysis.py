@@ -1,19 +1,25 @@
 """`analyze`."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from agent_otel.engine.detectors.plan import Detector
 from agent_otel.engine.episodes import EpisodeSettings
-from agent_otel.engine.events import EpisodeEvent
 from agent_otel.engine.stability.index import StabilityIndex
-from agent_otel.engine.stability.results import Alert, Record, Window
 from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.offline.baselines import Baseline
-from agent_otel.offline.replay import Replay
+from agent_otel.offline.items import End
+from agent_otel.offline.ordering import OrderWatch, in_time_order
+from agent_otel.offline.replay import Judged, Replay
 from agent_otel.offline.report import Report
-from agent_otel.offline.sources import FilePath, Source, read
+from agent_otel.offline.report_builder import ReportBuilder
+from agent_otel.offline.sources import FilePath, Reading, Source, read
+
+_DISORDERED = (
+    "Conversations do not come oldest first, so the ASI follows the order of the log and not time. "
+    "--by-time (by_time=True) puts them in order"
+)
 
 
 def analyze(
@@ -23,44 +29,54 @@ def analyze(
     detectors: Iterable[Detector] | None = None,
     episodes: EpisodeSettings | None = None,
     stability: StabilitySettings | None = None,
+    skip_broken: bool = False,
+    by_time: bool = False,
 ) -> Report:
     """Runs logged conversations through the engine that measures live traffic.
 
     Args:
-        source: A path, several paths, or an iterable of the records that a file would hold.
+        source: A file or a folder, several, or an iterable of the records that a file would hold.
         baseline: Without one, each agent's first turns serve as its baseline.
+        skip_broken: Count a broken record in the report, and go on.
+        by_time: Interleave conversations by their timestamps. Holds every turn in memory.
 
     Raises:
         InputError: The source cannot be read.
     """
-    replay = Replay(detectors, episodes)
-    index = StabilityIndex(
-        Baseline.load(baseline) if isinstance(baseline, (str, os.PathLike)) else baseline, stability
+    replay, index = Replay(detectors, episodes), index_for(baseline, stability)
+    return run(source, Reading(skip_broken=skip_broken), replay, index, by_time=by_time)
+
+
+def index_for(baseline: Baseline | FilePath | None, stability: StabilitySettings | None) -> StabilityIndex:
+    return StabilityIndex(
+        Baseline.load(baseline) if isinstance(baseline, str | os.PathLike) else baseline, stability
     )
-    conversations, signals = set(), Counter[str]()
-    turns = calls = failed = 0
-    events: list[EpisodeEvent] = []
-    records: list[Record] = []
-    for item in replay.run(read(source)):
-        if isinstance(item, EpisodeEvent):
-            events.append(item)
-            continue
-        (turn, key, _), verdict = item
-        conversations.add(key)
-        turns += 1
-        calls += len(turn.calls)
-        failed += sum(call.error is not None for call in turn.calls)
-        signals.update(verdict.signals)
-        events += verdict.events
-        records += index.observe(turn, verdict.place)
-    return Report(
-        conversations=len(conversations),
-        turns=turns,
-        tool_calls=calls,
-        failed_tool_calls=failed,
-        signals=signals,
-        episodes=[event.episode for event in events if event.episode.outcome != "open"],
-        windows=[record for record in records if isinstance(record, Window)],
-        alerts=[record for record in records if isinstance(record, Alert)],
-        dropped=replay.faults,
+
+
+def run(
+    source: Source, reading: Reading, replay: Replay, index: StabilityIndex | None, *, by_time: bool = False
+) -> Report:
+    builder, order = ReportBuilder(index and index.settings), OrderWatch()
+    items = read(source, reading)
+    for item in replay.run(in_time_order(items) if by_time else items):
+        if isinstance(item, Judged):
+            turn, verdict, key = item
+            builder.add_turn(turn, verdict, key)
+            order.see(key, turn.ended)
+            for record in index.observe(turn, verdict.place) if index else ():
+                builder.add_event(record)
+        elif isinstance(item, End):
+            builder.end(item.key)
+        else:
+            builder.add_event(item)
+    report = builder.build()
+    notes = [*reading.told(), *report.notes]
+    if replay.faults:
+        notes.append(f"Calls of a custom detector or recovery sign that raised: {replay.faults.total():,}")
+    if index and index.unscored:
+        notes.append(f"Turns of agents beyond the most that the ASI follows: {index.unscored:,}")
+    if report.windows and order.disordered:
+        notes.append(_DISORDERED)
+    return replace(
+        report, skipped_records=reading.skipped, notes=notes, dropped=replay.faults, _files=reading.files
     )

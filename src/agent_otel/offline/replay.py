@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from agent_otel.engine.core import NO_ADVICE, Engine
 from agent_otel.engine.detectors.plan import Detector
@@ -12,6 +13,12 @@ from agent_otel.engine.events import EpisodeEvent, Verdict
 from agent_otel.engine.turns import Place, Turn
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.sources import Source, read
+
+
+class Judged(NamedTuple):
+    turn: Turn
+    verdict: Verdict
+    key: Hashable
 
 
 class Replay:
@@ -23,17 +30,19 @@ class Replay:
             settings = replace(settings or EpisodeSettings(), max_conversations=sys.maxsize)
         self._engine = Engine(detectors, settings, fault=lambda reason: self.faults.update([reason]))
 
-    def run(self, items: Iterable[Step | End]) -> Iterator[tuple[Step, Verdict] | EpisodeEvent]:
-        """Yields each turn with its verdict, and an event for each episode that its conversation ends."""
+    def run(self, items: Iterable[Step | End]) -> Iterator[Judged | EpisodeEvent | End]:
+        """Yields each turn with its verdict, and each end after the event of the episode that it closes."""
         engine = self._engine
         for item in items:
             if isinstance(item, End):
                 engine.conversations.end(item.key, "ended")
             else:
-                yield item, self._observe(item)
+                yield Judged(item.turn, self._observe(item), item.key)
             if engine.closings:
                 yield from engine.closings
                 engine.closings.clear()
+            if isinstance(item, End):
+                yield item
         engine.conversations.end_all("ended")
         yield from engine.closings
 
@@ -49,5 +58,5 @@ class Replay:
 def placed_turns(source: Source) -> Iterator[tuple[Turn, Place]]:
     """Each turn of a source, with where it fell in its conversation."""
     for item in Replay((), None).run(read(source)):
-        if not isinstance(item, EpisodeEvent):
-            yield item[0].turn, item[1].place
+        if isinstance(item, Judged):
+            yield item.turn, item.verdict.place

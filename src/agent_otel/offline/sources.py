@@ -1,66 +1,190 @@
 """Opens a source, recognises each record's format, and yields its turns in order."""
 
-import gzip
-import json
+import io
 import os
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, TypeAlias
 
-from agent_otel.offline.errors import InputError as InputError
+from agent_otel.offline.errors import InputError, quoted
+from agent_otel.offline.files import LogFile, files_in, records_in
 from agent_otel.offline.items import End, Step
-from agent_otel.offline.readers.chat import read_conversation
-from agent_otel.offline.readers.signals import SignalLog
+from agent_otel.offline.json_records import Broken
+from agent_otel.offline.readers import chat, rows
+from agent_otel.offline.tables import NoHeader
+from agent_otel.offline.text_files import FilePath, name_of
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Source: TypeAlias = FilePath | Iterable[FilePath | Mapping[str, Any]]
+__all__ = ["BrokenRecord", "FilePath", "InputError", "Reading", "Source", "read"]
 
-_EXPECTED = 'a chat log record with "messages", or a signal log record with "turn_index" and "signals"'
+Source: TypeAlias = FilePath | Iterable[FilePath | Mapping[str, Any] | list[Any]]
+
+EXPECTED = (
+    'expected a chat log (records with "messages"), a signal log (records with "trace_id", "turn_index" and '
+    '"signals"), spans (OTLP, Jaeger, Tempo or console JSON), or a CSV with trace_id and turn_index columns'
+)
+SKIPPED_SHOWN, NOTES_SHOWN = 10, 20
+_OTHER_TELEMETRY = ("resourceMetrics", "resourceLogs", "resource_metrics", "resource_logs")
 
 
-def read(source: Source) -> Iterator[Step | End]:
-    signal_log, keys, found = SignalLog(), count(), False
-    for where, record in _records(source):
+@dataclass(slots=True, kw_only=True)
+class Reading:
+    """How to read a source, and what was met on the way."""
+
+    skip_broken: bool = False
+    on_bytes: Callable[[int], object] | None = None
+    files: list[str] = field(default_factory=list)
+    skipped: int = 0
+    first_skipped: list[str] = field(default_factory=list)
+    notes: Counter[str] = field(default_factory=Counter)
+    """How often each thing happened; 0 for one that needs no count."""
+
+    def told(self) -> list[str]:
+        notes = [f"{note}: {count:,}" if count else note for note, count in self.notes.items()]
+        if len(notes) > NOTES_SHOWN:
+            notes[NOTES_SHOWN:] = [f"Further notes on the input: {len(notes) - NOTES_SHOWN:,}"]
+        if self.skipped > len(self.first_skipped):
+            notes.insert(
+                0, f"Further broken records that were skipped: {self.skipped - len(self.first_skipped):,}"
+            )
+        return [f"Skipped {message}" for message in self.first_skipped] + notes
+
+
+def read(source: Source, reading: Reading | None = None) -> Iterator[Step | End]:
+    """Raises InputError."""
+    if isinstance(source, str | os.PathLike | Mapping):
+        source = [source]
+    elif isinstance(source, io.IOBase | bytes) or not isinstance(source, Iterable):
+        raise TypeError(
+            f"source must be a path, several paths or decoded records, not {type(source).__name__}"
+        )
+    return _Reader(reading or Reading()).read(source)
+
+
+class BrokenRecord(InputError):
+    """One record cannot be read, and could be skipped."""
+
+
+class _Unknown(ValueError):
+    """The record is in none of the formats."""
+
+
+class _Reader:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._chats, self._rows = chat.ChatLog(reading.notes), rows.RowLog(reading.notes)
+        self._span_records = 0
+        self._span_files: list[str] = []
+
+    def read(self, source: Iterable[Any]) -> Iterator[Step | End]:
+        numbered = enumerate(source, 1)
+        for are_paths, run in groupby(numbered, lambda pair: isinstance(pair[1], str | os.PathLike)):
+            if are_paths:
+                for file in [file for _, path in run for file in files_in(path)]:
+                    yield from self._file(file)
+            else:
+                yield from self._records(run, None, patient=False)
+        yield from self._chats.items()
+        yield from self._rows.items()
+        spans_had_turns = False
+        if self._span_records and not spans_had_turns:
+            raise InputError(
+                f"{', '.join(self._span_files[:3]) or 'the source'}: "
+                "has spans, but no turn was found in them; expected "
+                "agent-otel's turn spans, or model and tool spans of the GenAI conventions, OpenInference "
+                "or OpenLLMetry"
+            )
+        if not self._found():
+            where = "".join(f"{note}; " for note in self._reading.told()[:3])
+            raise InputError(f"{where}no turn was found; {EXPECTED}")
+
+    def _file(self, file: LogFile) -> Iterator[Step | End]:
+        name, reading = name_of(file.path), self._reading
+        found, span_records, skipped = self._found(), self._span_records, len(reading.first_skipped)
+        fault = None
         try:
-            if not isinstance(record, Mapping) or not ("messages" in record or "signals" in record):
-                raise ValueError(f"expected {_EXPECTED}")
-            if "messages" not in record:
-                signal_log.add(record)
-                continue
-            name = record.get("id")
-            turns = list(read_conversation(record, None if name is None else str(name)))
-        except ValueError as error:
-            raise InputError(f"{where}: {error}") from None
-        key, found = next(keys), found or bool(turns)
-        yield from (Step(turn, key) for turn in turns)
-        yield End(key)
-    for turns in signal_log.conversations():
-        key, found = next(keys), True
-        yield from (Step(turn, key) for turn in turns)
-        yield End(key)
-    if not found:
-        raise InputError(f"no turn was found; expected {_EXPECTED}")
-
-
-def _records(source: Source) -> Iterator[tuple[str, Any]]:
-    for number, item in enumerate([source] if isinstance(source, (str, os.PathLike)) else source, 1):
-        if isinstance(item, (str, os.PathLike)):
-            yield from _lines(Path(item))
+            yield from self._records(records_in(file.path, reading.on_bytes), name, patient=not file.named)
+        except NoHeader as error:
+            fault = str(error)
+        if self._found() > found:
+            reading.files.append(name)
+            self._span_files += [name] * (self._span_records > span_records)
+        elif file.named:
+            first = "".join(f" ({message})" for message in reading.first_skipped[skipped : skipped + 1])
+            raise InputError(f"{fault or f'{name}: no turn was found{first}'}; {EXPECTED}")
         else:
-            yield f"record {number}", item
+            reading.notes[f"{name} holds no turns, and was left out"] = 0
+
+    def _records(
+        self, records: Iterable[tuple[int, Any]], file: str | None, *, patient: bool
+    ) -> Iterator[Step | End]:
+        """A `patient` file may be no log at all, so records in other formats are no fault until it is."""
+        found = self._found()
+        strange: list[str] = []
+        for number, record in records:
+            where = f"{file}, line {number}" if file else f"record {number}"
+            try:
+                yield from self._add(record, where, file)
+            except InputError:
+                raise
+            except RecursionError:
+                self._broken(f"{where}: is nested too deeply")
+            except ValueError as error:
+                if patient and isinstance(error, _Unknown) and self._found() == found:
+                    strange.append(f"{where}: {error}" if len(strange) < SKIPPED_SHOWN else "")
+                else:
+                    self._broken(f"{where}: {error}")
+            if strange and self._found() > found:
+                for message in strange:
+                    self._broken(message)
+                strange.clear()
+
+    def _add(self, record: Any, where: str, file: str | None) -> Iterable[Step | End]:
+        if isinstance(record, Broken):
+            raise ValueError(record.reason)
+        if chat.is_conversation(record) and not rows.is_flagged(record):
+            return self._chats.add_conversation(record)
+        if chat.is_message(record) and not rows.is_flagged(record):
+            return self._chats.add_message(record, file)
+        if (inner := _wrapped(record)) is not None:
+            return self._add_each(inner, where, file)
+        if rows.is_row(record):
+            self._rows.add(record, where)
+        elif not (isinstance(record, Mapping) and any(key in record for key in _OTHER_TELEMETRY)):
+            has = (
+                f"has the keys {quoted(list(record))}"
+                if isinstance(record, Mapping)
+                else f"is {quoted(record)}"
+            )
+            raise _Unknown(f"{has}; {EXPECTED}")
+        return ()
+
+    def _add_each(self, records: list[Any], where: str, file: str | None) -> Iterator[Step | End]:
+        for number, record in enumerate(records, 1):
+            try:
+                yield from self._add(record, f"{where}, item {number}", file)
+            except InputError:
+                raise
+            except ValueError as error:
+                self._broken(f"{where}, item {number}: {error}")
+
+    def _broken(self, message: str) -> None:
+        reading = self._reading
+        if not reading.skip_broken:
+            raise BrokenRecord(message) from None
+        reading.skipped += 1
+        if len(reading.first_skipped) < SKIPPED_SHOWN:
+            reading.first_skipped.append(message)
+
+    def _found(self) -> int:
+        return self._chats.turns + self._rows.turns + self._span_records
 
 
-def _lines(path: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        with path.open("rb") as file:
-            lines = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            for number, line in enumerate(lines, 1):
-                try:
-                    if line.strip():
-                        yield f"{path}, line {number}", json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise InputError(f"{path}, line {number}: not valid JSON ({error})") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {error}") from None
+def _wrapped(record: Any) -> list[Any] | None:
+    """The records inside an envelope, such as `{"conversations": [...]}`."""
+    if not isinstance(record, Mapping) or rows.is_row(record):
+        return None
+    lists = [value for value in record.values() if isinstance(value, list) and value]
+    logs = [value for value in lists if chat.is_conversation(value[0]) or rows.is_flagged(value[0])]
+    return logs[0] if len(logs) == 1 else None

@@ -1,139 +1,162 @@
-"""Chat logs: one conversation per record, one turn per assistant message."""
+"""Chat logs: one conversation per record, or one message per record."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+import json
+from collections import Counter, deque
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from agent_otel.engine import failures
-from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments, tool_call
-from agent_otel.engine.content import clean_name
-from agent_otel.engine.replies import message_reply, read_message, text_of
-from agent_otel.engine.turns import DEFAULT_AGENT, ToolCall, Turn
+from agent_otel.engine.turns import Turn
+from agent_otel.offline.errors import quoted
+from agent_otel.offline.items import End, Step
+from agent_otel.offline.readers.transcripts import Transcript
+from agent_otel.offline.values import identifier
+
+HELD_TURNS = 2_000
+"""How far back a record can replace a shorter copy of its conversation."""
+
+_CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "trace_id")
+_RECORD_KEYS = ("conversation_id", "conversationId", "id", *_CONVERSATION_KEYS)
+_ITEM_TYPES = ("function_call", "function_call_output", "reasoning")
 
 
-@dataclass(slots=True)
-class _Request:
-    """A call that an assistant message asked for, and the message that answered it."""
-
-    name: str
-    arguments: Arguments
-    answer: Mapping[str, Any] | None = None
+def is_message(record: Any) -> bool:
+    return isinstance(record, Mapping) and ("role" in record or record.get("type") in _ITEM_TYPES)
 
 
-@dataclass(slots=True)
-class _Step:
-    message: Mapping[str, Any]
-    started: float | None
-    ended: float | None
-    requests: list[_Request] = field(default_factory=list)
+def is_loose_message(record: Any) -> bool:
+    """A message that does not say which conversation it is in, so that the list around it must."""
+    return is_message(record) and not any(key in record for key in _CONVERSATION_KEYS)
 
 
-def read_conversation(record: Mapping[str, Any], conversation: str | None) -> Iterator[Turn]:
-    """Raises ValueError, naming the message, if the record is not a conversation."""
-    declared = _declared_tools(record.get("tools"))
-    for step in _steps(record["messages"]):
-        yield _turn(step, record, conversation, declared)
-
-
-def _steps(messages: Any) -> list[_Step]:
-    if not isinstance(messages, list):
-        raise ValueError(f'"messages" must be a list, not {type(messages).__name__}')
-    steps: list[_Step] = []
-    unanswered: dict[str, list[_Request]] = {}
-    previous_time = None
-    for number, message in enumerate(messages, 1):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise ValueError(f'message {number} is not an object with a "role"')
-        time = _time(message.get("timestamp"))
-        if message["role"] == "assistant":
-            steps.append(step := _Step(message, previous_time, time))
-            for call in message.get("tool_calls") or ():
-                function = call.get("function", call) if isinstance(call, dict) else None
-                if not isinstance(function, dict) or not isinstance(function.get("name"), str):
-                    raise ValueError(f"message {number} has a tool call with no name")
-                request = _Request(function["name"], read_arguments(function.get("arguments", UNSEEN)))
-                step.requests.append(request)
-                unanswered.setdefault(str(call.get("id")), []).append(request)
-        elif message["role"] == "tool" and (waiting := unanswered.get(str(message.get("tool_call_id")))):
-            # Logs reuse call ids, so a result belongs to the latest unanswered call.
-            waiting.pop().answer = message
-        previous_time = time
-    return steps
-
-
-def _turn(
-    step: _Step, record: Mapping[str, Any], conversation: str | None, declared: Mapping[str, Any] | None
-) -> Turn:
-    said = read_message(step.message)
-    assert said is not None
-    agent, handoff_to = step.message.get("name") or record.get("agent"), step.message.get("handoff_to")
-    return Turn(
-        agent=clean_name(agent) if isinstance(agent, str) else DEFAULT_AGENT,
-        conversation=conversation,
-        calls=tuple([_call(request, step.ended, declared) for request in step.requests]),
-        reply=message_reply(said),
-        started=step.started,
-        ended=step.ended,
-        seconds=_between(step.started, step.ended),
-        input_tokens=said.input_tokens,
-        output_tokens=said.output_tokens,
-        handoff_to=clean_name(handoff_to) if isinstance(handoff_to, str) else None,
+def is_conversation(record: Any) -> bool:
+    if isinstance(record, list):
+        return bool(record) and is_message(record[0])
+    return isinstance(record, Mapping) and (
+        "messages" in record
+        or any(is_conversation(_list(record.get(key))) for key in ("input", "items", "output"))
     )
 
 
-def _call(request: _Request, asked_at: float | None, declared: Mapping[str, Any] | None) -> ToolCall:
-    fault = None if declared is None else _fault(request, declared)
-    if request.answer is None:
-        return tool_call(request.name, request.arguments, fault=fault, interrupted=True)
-    result = request.answer.get("content")
-    result = text_of(result) or result
-    flag = request.answer.get("error", request.answer.get("is_error"))
-    failed = failures.is_error_result(result) if flag is None else bool(flag)
-    # The calls of one message have no start times: all were asked for at once, so none retries another.
-    return tool_call(
-        request.name,
-        request.arguments,
-        result,
-        error=failures.RETURNED_ERROR if failed else None,
-        fault=fault,
-        seconds=_between(asked_at, _time(request.answer.get("timestamp"))),
-    )
+@dataclass(slots=True)
+class _Held:
+    id: str | None
+    messages: int
+    turns: list[Turn]
 
 
-def _declared_tools(tools: Any) -> dict[str, Any] | None:
-    """Each tool's parameter schema, where the record lists what the model was offered."""
-    if not isinstance(tools, list):
-        return None
-    functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
-    named = [tool for tool in functions if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
-    return {tool["name"]: tool.get("parameters") or tool.get("input_schema") for tool in named} or None
+class ChatLog:
+    """Each `add` raises ValueError for a broken record, and then keeps nothing of it."""
 
+    def __init__(self, notes: Counter[str]) -> None:
+        self.turns = 0
+        """Counts what has shown a turn so far, for telling a file that has none."""
+        self._notes = notes
+        self._held: deque[_Held] = deque()
+        self._held_turns = 0
+        self._latest: dict[str, _Held | None] = {}
+        self._open: dict[Hashable, Transcript] = {}
 
-def _fault(request: _Request, declared: Mapping[str, Any]) -> str | None:
-    if request.name not in declared:
-        return failures.UNKNOWN_TOOL
-    schema, given = declared[request.name], request.arguments.values
-    if not isinstance(schema, dict) or not request.arguments.complete:
-        return None
-    required, known = schema.get("required"), schema.get("properties")
-    missing = isinstance(required, list) and any(str(name) not in given for name in required)
-    closed = isinstance(known, dict) and schema.get("additionalProperties") is False
-    unexpected = closed and any(name not in schema["properties"] for name in given)
-    return failures.INVALID_ARGUMENTS if missing or unexpected else None
+    def add_conversation(self, record: Any) -> list[Step | End]:
+        """Returns earlier conversations, once nothing is likely to replace them."""
+        record = {"messages": record} if isinstance(record, list) else record
+        name, messages = _name(record, _RECORD_KEYS), _messages(record)
+        transcript = Transcript(name, record, self._notes)
+        for number, message in enumerate(messages, 1):
+            try:
+                transcript.add(message)
+            except ValueError as error:
+                raise ValueError(f"message {number} {error}") from None
+        self._hold(_Held(name, len(messages), list(transcript.take(ended=True))))
+        return list(self._release(HELD_TURNS))
 
-
-def _time(value: Any) -> float | None:
-    if isinstance(value, str):
+    def add_message(self, message: Mapping[str, Any], file: Hashable) -> list[Step | End]:
+        """Messages that name no conversation are one conversation per file."""
+        name = _name(message, _CONVERSATION_KEYS)
+        key = ("messages", name, None if name else file)
+        transcript = self._open.get(key) or self._open.setdefault(key, Transcript(name, {}, self._notes))
         try:
-            moment = datetime.fromisoformat(value)
-        except ValueError:
-            return None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    if type(value) in (int, float):
-        return float(value) / 1000 if value > 1e11 else float(value)  # no log is from the year 5000
+            transcript.add(message)
+        except ValueError as error:
+            raise ValueError(f"the message {error}") from None
+        self.turns += (
+            str(message.get("role")).lower() == "assistant" or message.get("type") == "function_call"
+        )
+        return [Step(turn, key) for turn in transcript.take(ended=False)]
+
+    def items(self) -> Iterator[Step | End]:
+        yield from self._release(0)
+        for key, transcript in self._open.items():
+            yield from (Step(turn, key) for turn in transcript.take(ended=True))
+            yield End(key)
+
+    def _hold(self, new: _Held) -> None:
+        if not new.turns:
+            self._notes["Conversations without an assistant message, which were left out"] += 1
+            return
+        self.turns += len(new.turns)
+        self._held_turns += len(new.turns)
+        if new.id is not None:
+            old = self._latest.get(new.id)
+            if old is not None and _extends(new, old):
+                self._notes["Records replaced by a later, longer copy of their conversation"] += 1
+                self._held_turns -= len(old.turns)
+                old.messages, old.turns = new.messages, new.turns
+                return
+            if new.id in self._latest:
+                self._notes["Records that reuse an id, each read as a conversation of its own"] += 1
+            self._latest[new.id] = new
+        self._held.append(new)
+
+    def _release(self, keep: int) -> Iterator[Step | End]:
+        while self._held_turns > keep:
+            held, key = self._held.popleft(), object()
+            self._held_turns -= len(held.turns)
+            if held.id is not None and self._latest[held.id] is held:
+                self._latest[held.id] = None
+            for turn in held.turns:
+                yield Step(turn, key)
+            yield End(key)
+
+
+def _extends(new: _Held, old: _Held) -> bool:
+    """A log of requests repeats the whole history in each."""
+    if new.messages <= old.messages or len(new.turns) < len(old.turns):
+        return False
+    return all(_said(a) == _said(b) for a, b in zip(old.turns, new.turns, strict=False))
+
+
+def _said(turn: Turn) -> object:
+    return turn.reply and turn.reply.digest, [(call.name, call.arguments) for call in turn.calls]
+
+
+def _name(record: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
+    for key in keys:
+        if (name := identifier(key, record.get(key))) is not None:
+            return name
     return None
 
 
-def _between(start: float | None, end: float | None) -> float | None:
-    return None if start is None or end is None or end < start else end - start
+def _messages(record: Mapping[str, Any]) -> list[Any]:
+    """The history, and then the response to it where the record has one."""
+    messages = record["messages"] if "messages" in record else _list(record.get("input", record.get("items")))
+    if isinstance(messages, str) and messages.startswith("["):  # a database column, exported as text
+        messages = json.loads(messages)
+    if not isinstance(messages, list):
+        raise ValueError(f'"messages" must be a list, not {quoted(messages)}')
+    response = record["response"] if isinstance(record.get("response"), dict) else record
+    choice = next(iter(_list(response.get("choices"))), None)
+    if isinstance(choice, dict) and isinstance(choice.get("message"), dict):
+        last = [{**choice, **choice["message"], "usage": response.get("usage")}]
+    elif response is not record and is_message(response):
+        last = [response]
+    else:
+        last = output if is_conversation(output := _list(response.get("output"))) else []
+    repeated = (
+        len(last) == 1 and messages and is_message(messages[-1]) and messages[-1].get("role") == "assistant"
+    )
+    return messages + last if last and not repeated else messages
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -1,0 +1,135 @@
+"""What the commands that read logs have in common."""
+
+import json
+import math
+import os
+import pkgutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from agent_otel.engine.detectors.plan import DEFAULT_DETECTORS, Detector, Plan
+from agent_otel.offline.files import files_in
+from agent_otel.offline.gates import Gate
+from agent_otel.offline.sources import BrokenRecord
+from agent_otel.offline.terminal import heading, indented, show
+from agent_otel.offline.terminal_text import plain
+
+GATE_FAILED, BAD_INPUT = 1, 2
+PIPED_WIDTH, WIDEST = 110, 120
+SECONDS_BEFORE_PROGRESS = 0.5
+
+
+class BadInput(click.ClickException):
+    exit_code = BAD_INPUT
+
+
+@contextmanager
+def bad_input_exits() -> Iterator[None]:
+    try:
+        yield
+    except BrokenRecord as error:
+        raise BadInput(f"{plain(error)}\nTo go on without broken records, add --skip-broken.") from None
+    except ValueError as error:
+        raise BadInput(plain(error)) from None
+
+
+def a_number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("must be a number")
+    return value
+
+
+def _detectors(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[Detector] | None:
+    if not values:
+        return None
+    found: list[Detector] = []
+    for name in " ".join(values).replace(",", " ").split():
+        found += DEFAULT_DETECTORS if name == "default" else [_imported(name) if ":" in name else name]
+    try:
+        Plan(found)
+    except (TypeError, ValueError) as error:
+        raise click.BadParameter(str(error).removeprefix("detectors: ")) from None
+    return found
+
+
+def _imported(name: str) -> Any:
+    # As `python -m` would, and the installed command does not. Last, so that it shadows nothing.
+    sys.path.append(os.getcwd())  # noqa: PTH109
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise click.BadParameter(f"cannot import {name}: {type(error).__name__}: {error}") from None
+
+
+detectors_option = click.option(
+    "--detectors",
+    multiple=True,
+    metavar="LIST",
+    callback=_detectors,
+    help="Signal names or module:callable, separated by commas, in place of the default set, "
+    "for which `default` stands.",
+)
+skip_option = click.option("--skip-broken", is_flag=True, help="Count broken records and go on without them.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+
+
+@contextmanager
+def progress_bar(paths: Sequence[str]) -> Iterator[Callable[[int], None] | None]:
+    """Gives the function that counts bytes. The bar shows on a terminal only, once the work proves long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    columns = TextColumn("Analysing"), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, shown_from = bar.add_task("", total=_size(paths)), time.monotonic() + SECONDS_BEFORE_PROGRESS
+
+    def advance(count: int) -> None:
+        bar.advance(task, count)
+        if not bar.live.is_started and time.monotonic() >= shown_from:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def _size(paths: Sequence[str]) -> int | None:
+    with suppress(OSError):
+        return sum(os.stat(file.path).st_size for path in paths for file in files_in(path)) or None  # noqa: PTH116
+    return None
+
+
+def output_console() -> Console:
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    console = Console(highlight=False, markup=False, emoji=False)
+    fixed = console.is_terminal or "COLUMNS" in os.environ
+    console.width = min(console.width, WIDEST) if fixed else PIPED_WIDTH
+    return console
+
+
+def print_json(data: dict[str, Any], gates: Sequence[Gate]) -> None:
+    click.echo(json.dumps({**data, "gates": [gate._asdict() for gate in gates]} if gates else data))
+
+
+def conclude(gates: Sequence[Gate], *, as_json: bool) -> None:
+    """Says how the gates went, and exits if one failed."""
+    if gates and not as_json:
+        marks = {True: ("passed", "green"), False: ("FAILED", "bold red")}
+        lines = [Text.assemble(marks[gate.passed], f"  {gate.gate}: {plain(gate.reason)}") for gate in gates]
+        show(output_console(), [heading("Gates"), *map(indented, lines)])
+    failed = [gate for gate in gates if not gate.passed]
+    for gate in failed if as_json else ():
+        click.echo(f"FAILED {gate.gate}: {plain(gate.reason)}", err=True)
+    if failed:
+        sys.exit(GATE_FAILED)

@@ -1,0 +1,153 @@
+"""Logs with one record per turn: signal logs, and tables of turns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from agent_otel.engine.calls import UNSEEN, read_arguments, tool_call
+from agent_otel.engine.content import clean_name
+from agent_otel.engine.replies import text_reply
+from agent_otel.engine.turns import Flags, ToolCall, Turn
+from agent_otel.offline.errors import quoted
+from agent_otel.offline.items import End, Step
+from agent_otel.offline.readers.facts import as_list, read_facts
+from agent_otel.offline.readers.transcripts import outcome_of
+from agent_otel.offline.tables import column_name, renamed
+from agent_otel.offline.values import as_time, flag, identifier, whole_number
+
+REQUIRED_COLUMNS = ("trace_id", "turn_index")
+_OTHER_NAMES = {
+    "trace_id": "conversation_id gen_ai_conversation_id conversation session_id thread_id trace id",
+    "turn_index": "agent_otel_turn_index turn turn_number index step",
+    "instability": "signals_instability agent_otel_turn_instability unstable",
+    "recovered": "signals_recovered agent_otel_turn_recovered",
+    "agent": "agent_name gen_ai_agent_name",
+    "tool": "tool_name gen_ai_tool_name",
+    "arguments": "tool_arguments args",
+    "result": "tool_result",
+    "error": "tool_error is_error failed",
+    "reply": "response",
+    "timestamp": "time created_at",
+}
+ALIASES = {alias: column for column, aliases in _OTHER_NAMES.items() for alias in aliases.split()}
+_FLAGS = frozenset({"instability", "recovered"})
+_VERDICT = _FLAGS | {"signals"}
+_DIGITS = re.compile(r"([0-9]{1,18})")
+
+
+def is_row(record: Any) -> bool:
+    """It has two of: a conversation, an index and a verdict. One of them can then be reported missing."""
+    if not isinstance(record, Mapping):
+        return False
+    names = _columns(tuple(record))
+    return ("trace_id" in names) + ("turn_index" in names) + (not _VERDICT.isdisjoint(names)) >= 2
+
+
+def is_flagged(record: Any) -> bool:
+    """A row that has its verdict, whatever else it holds."""
+    if not isinstance(record, Mapping):
+        return False
+    names = _columns(tuple(record))
+    return "turn_index" in names and not _VERDICT.isdisjoint(names)
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """Puts `run-2` before `run-10`."""
+    return [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(name))], name
+
+
+class RowLog:
+    """Collects the rows, since they may come in any order and from several files."""
+
+    def __init__(self, notes: Counter[str]) -> None:
+        self.turns = 0
+        """Counts the rows that had a flag, a tool or a reply column."""
+        self._notes = notes
+        self._conversations: dict[str, dict[int, tuple[Turn, str]]] = {}
+
+    def add(self, record: Mapping[str, Any], where: str) -> None:
+        row = _by_column(record)
+        name = identifier("trace_id", row.get("trace_id"))
+        if name is None or row.get("turn_index") in (None, ""):
+            raise ValueError(f'"{"turn_index" if name else "trace_id"}" is missing')
+        index, (flags, stated) = whole_number("turn_index", row["turn_index"]), _flags(row)
+        reply = row.get("reply")
+        turn = Turn(
+            conversation=name,
+            turn_index=index,
+            flags=flags,
+            calls=_calls(row),
+            reply=text_reply(reply) if isinstance(reply, str) and reply else None,
+            ended=as_time(row.get("timestamp")),
+            **read_facts(row, self._notes),
+        )
+        known, known_at = self._conversations.setdefault(name, {}).setdefault(index, (turn, where))
+        if known is not turn:
+            if known._replace(ended=None) != turn._replace(ended=None):
+                what = (
+                    "flags" if known.flags != flags else "agents" if known.agent != turn.agent else "values"
+                )
+                raise ValueError(
+                    f"turn {index} of {quoted(name)} appears twice with different {what}, "
+                    f"here and at {known_at}"
+                )
+            self._notes["Rows that repeat another, and were counted once"] += 1
+        self.turns += stated or flags is None
+
+    def items(self) -> Iterator[Step | End]:
+        """In an order that does not depend on the rows', unless theirs is the only sign of time."""
+        conversations = [[rows[index][0] for index in sorted(rows)] for rows in self._conversations.values()]
+        timed = all(turns[0].ended is not None for turns in conversations)
+        if timed or not any(turn.calls or turn.reply for turns in conversations for turn in turns):
+            conversations.sort(
+                key=lambda t: (t[0].ended if timed else 0, natural_order(t[0].conversation or ""))
+            )
+        for turns in conversations:
+            key = object()
+            yield from (Step(turn, key) for turn in turns)
+            yield End(key)
+
+
+@lru_cache(maxsize=256)
+def _columns(keys: tuple[Any, ...]) -> list[str]:
+    return renamed([column_name(str(key)) for key in keys], ALIASES)
+
+
+def _by_column(record: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(zip(_columns(tuple(record)), record.values(), strict=True))
+
+
+def _flags(row: Mapping[str, Any]) -> tuple[Flags | None, bool]:
+    """The flags, or None if detectors are to judge the turn; and whether the row had either flag."""
+    try:
+        signals = as_list(row.get("signals"))
+    except ValueError:
+        signals = None
+    names: tuple[str, ...] = ()
+    if isinstance(signals, Mapping):
+        row = {**row, **_by_column(signals)}
+    elif not _FLAGS.isdisjoint(row):
+        names = tuple(clean_name(str(name)) for name in signals) if isinstance(signals, list) else ()
+    elif "signals" in row:
+        raise ValueError(
+            f'"signals" must be an object with "instability" and "recovered", not {quoted(row["signals"])}'
+        )
+    elif "tool" in row or "reply" in row:
+        return None, False
+    else:
+        raise ValueError('has no "signals", no "instability" or "recovered", and no "tool" or "reply"')
+    instability, recovered = (
+        flag("instability", row.get("instability")),
+        flag("recovered", row.get("recovered")),
+    )
+    return Flags(instability, recovered, names), not _FLAGS.isdisjoint(row)
+
+
+def _calls(row: Mapping[str, Any]) -> tuple[ToolCall, ...]:
+    name = row.get("tool")
+    if not isinstance(name, str) or not name:
+        return ()
+    result, error = outcome_of(row, row.get("result", UNSEEN))
+    return (tool_call(name, read_arguments(row.get("arguments", UNSEEN)), result, error=error),)

@@ -1,0 +1,86 @@
+"""The parts of a report. They hold names and counts, and no content."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from agent_otel.engine.events import Episode
+
+TurnState: TypeAlias = Literal["stable", "unstable", "open", "recovered", "both"]
+"""`open` is a turn without signals inside an episode, and `both` an unstable turn that recovers."""
+
+
+@dataclass(slots=True)
+class Tally:
+    """The counts of one conversation, agent or tool. A tool's episodes are those that it opened."""
+
+    name: str | None
+    turns: int = 0
+    unstable_turns: int = 0
+    tool_calls: int = 0
+    failed_tool_calls: int = 0
+    episodes: int = 0
+    recovered: int = 0
+    rtd_sum: int = 0
+    turns_in_episodes: int = 0
+    signals: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def unrecovered(self) -> int:
+        return self.episodes - self.recovered
+
+    @property
+    def recovery_rate(self) -> float | None:
+        return self.recovered / self.episodes if self.episodes else None
+
+    @property
+    def mean_rtd(self) -> float | None:
+        return self.rtd_sum / self.recovered if self.recovered else None
+
+    def add_episode(self, episode: Episode) -> None:
+        self.episodes += 1
+        if episode.rtd is not None:
+            self.recovered += 1
+            self.rtd_sum += episode.rtd
+        self.turns_in_episodes += episode.turns + 1 if episode.rtd is None else max(episode.rtd, 1)
+
+    def to_dict(self, kind: Literal["conversation", "agent", "tool"]) -> dict[str, Any]:
+        of_turns = () if kind == "tool" else ("turns", "unstable_turns")
+        names = (
+            *of_turns,
+            "tool_calls",
+            "failed_tool_calls",
+            "episodes",
+            "unrecovered",
+            "recovery_rate",
+            "mean_rtd",
+        )
+        return {kind: self.name, **{name: getattr(self, name) for name in names}}
+
+
+class Cell(NamedTuple):
+    """One turn of a strip."""
+
+    turn_index: int
+    state: TurnState
+    agent: str
+    signals: tuple[str, ...]
+    tools: tuple[str, ...]
+    rtd: int | None
+    evidence: str | None
+
+
+@dataclass(slots=True)
+class Strip:
+    """One sequence of a conversation, turn by turn."""
+
+    cells: list[Cell] = field(default_factory=list)
+    open: bool = False
+    """An episode was open at its last turn."""
+
+
+class Course(NamedTuple):
+    """How a conversation went. Nested agents have strips of their own."""
+
+    tally: Tally
+    strips: list[Strip]
