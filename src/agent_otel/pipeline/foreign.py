@@ -1,63 +1,236 @@
-"""Reads turns from spans that our own wrappers did not make."""
+"""Feeds the application's other spans to the assembler, and its turns to the recorder.
 
-from collections.abc import Mapping
-from typing import Any
+A run's turns are recorded as the run ends. Those of a long run are recorded about a second late.
+"""
 
-from opentelemetry.context import Context
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import NonRecordingSpan, set_span_in_context
+from opentelemetry.trace import Span
 
-from agent_otel.engine.calls import tool_call
-from agent_otel.engine.content import clean_name
-from agent_otel.engine.failures import RETURNED_ERROR
-from agent_otel.engine.turns import Flags, Turn
+from agent_otel.engine.turns import ToolCall
 from agent_otel.pipeline.recorder import LiveRecorder
-from agent_otel.tracing import attributes
+from agent_otel.pipeline.spans.assembler import Assembler
+from agent_otel.pipeline.spans.backlog import GRACE_SECONDS, Backlog
+from agent_otel.pipeline.spans.dialects import describe, identify
+from agent_otel.pipeline.spans.facts import Execution, Fact, Kind
+from agent_otel.pipeline.spans.inside_turns import DeclaredTurn
+from agent_otel.pipeline.spans.outbox import Outbox
+from agent_otel.pipeline.spans.running import Key, Running, RunningSpans, is_marked, parent_of, raw_span
+from agent_otel.tracing.attributes import SCOPE_NAME
+from agent_otel.tracing.runtime import process
+from agent_otel.tracing.scopes import ConversationRef, scope_in
+from agent_otel.tracing.turn_scope import TurnScope
 
 
 class ForeignSpans:
     def __init__(self, recorder: LiveRecorder) -> None:
         self._recorder = recorder
+        self._running = RunningSpans()
+        self._outbox = Outbox(recorder)
+        self._backlog = Backlog(self._describe_running)
+        self._assembler = Assembler(self._outbox.add_turn, self._outbox.add_stray)
+        self._declared: dict[TurnScope, DeclaredTurn] = {}
+        self._lock, self._busy = threading.RLock(), False
+        self._work: deque[Callable[[], None]] = deque()
+        self._in_use = False
+        """Whether any span has been read. Most applications never have one."""
+        recorder.call_taker, recorder.catch_up = self._take_call, self._catch_up
+        recorder.chores.append(self._do_chores)
+        recorder.before_close.append(self._close)
 
     def started(self, span: ReadableSpan, parent_context: Context | None) -> None:
-        """A turn made by hand says all that it has to say when it ends."""
+        self._running.start(span, parent_context)
+
+    def own_started(self, span: ReadableSpan) -> None:
+        """An agent span around our own turns stands for no turn itself."""
+        if self._running.by_key and not span.name.startswith("execute_tool"):
+            if (above := next(self._running.upward(parent_of(span)), None)) is not None:
+                above.holds_turns = True
 
     def ended(self, span: ReadableSpan) -> None:
-        written = span.attributes
-        if not written or attributes.INDEX not in written or span.context is None:
+        if (context := span.context) is None:
             return
-        recorder = self._recorder
-        if type(written[attributes.INDEX]) is not int:
-            recorder.dropped("invalid_span", f"a span is ignored, as its {attributes.INDEX} is not an int.")
+        entry, above = self._running.end(span, (context.trace_id, context.span_id))
+        if not (entry.matters or is_marked(span)):
+            held = self._backlog.traces.get(context.trace_id)
+            if held is None or (held.in_order and not entry.children):
+                return
+        if (fact := self._read(span, entry)) is None:
             return
-        turn = _turn(written, recorder.service_name, span)
-        lane = str(written.get(attributes.SEQUENCE, ""))
-        key = turn.conversation or (("sequence", lane) if lane else ("trace", span.context.trace_id))
-        if conversation := recorder.begin(key, turn.conversation, None):
-            context = set_span_in_context(NonRecordingSpan(span.context), Context())
-            recorder.finish(turn, conversation, lane, context, lambda _: None)
+        fact.sampled, self._in_use = context.trace_flags.sampled, True
+        if entry.turn is not None and fact.kind is not Kind.TURN:
+            if fact.kind in (Kind.MODEL, Kind.TOOL):
+                self._do(partial(self._add_to_turn, entry.turn, fact, entry))
+            return
+        if above is not None:
+            above.matters = True
+        in_order = entry.in_order and (above is not None or entry.parent is None or entry.scope is not None)
+        is_last = not (above and above.children) and not self._framework_above(entry.parent)
+        self._do(partial(self._add, fact, in_order, bool(entry.children), is_last))
+
+    def _read(self, span: ReadableSpan, entry: Running) -> Fact | None:
+        """None for a span that is measured elsewhere."""
+        if entry.recorder not in (None, self._recorder) and entry.turn is None:
+            return None  # an evaluation
+        raw = raw_span(span, self._recorder.service_name)
+        if (process.wrapped or process.claimed_traces) and self._is_wrapped(identify(raw)):
+            return None
+        try:
+            fact = describe(raw)
+        except ValueError as problem:
+            self._recorder.dropped("invalid_span", f"a span is ignored, as its {problem}.")
+            return None
+        if fact.kind is Kind.TURN and entry.recorder not in (None, self._recorder):
+            return None
+        fact.block, fact.holds_turns = _block_of(entry), entry.holds_turns
+        return fact
+
+    def _is_wrapped(self, span: Fact) -> bool:
+        covered = span.framework in process.wrapped or span.trace in process.claimed_traces
+        return covered and span.kind is not Kind.TURN
+
+    def _framework_above(self, key: Key | None) -> bool:
+        return any(is_marked(entry.span) for entry in self._running.upward(key))
+
+    def _describe_running(self, trace: Hashable, span_id: Hashable) -> Fact | None:
+        entry = self._running.by_key.get((trace, span_id))  # type: ignore[arg-type]
+        if entry is None:
+            return None
+        fact = identify(raw_span(entry.span, self._recorder.service_name))
+        fact.block = _block_of(entry)
+        return fact
+
+    def _take_call(self, call: ToolCall, span: Span) -> bool:
+        """Our decorator ran outside our turns, perhaps as the body of a framework's tool."""
+        if not (self._in_use or self._running.by_key):
+            return False
+        scope, context = scope_in(get_current()), span.get_span_context()
+        block = None if scope is None else scope.conversation
+        parent = parent_of(span) if isinstance(span, ReadableSpan) else None
+        above = [entry for entry in self._running.upward(parent) if is_marked(entry.span)]
+        if not any(self._is_tool(entry) for entry in above) and (hosts := self._hosts(call, parent, block)):
+            if len(hosts) > 1:
+                return True  # one of them counts it
+            above, host = hosts, hosts[0].span.context
+            parent = host and (host.trace_id, host.span_id)
+        if any(self._read_kind(entry) is None for entry in above[:1]):
+            return False
+        trace, now = context.trace_id if parent is None else parent[0], time.time()
+        if not above and not self._expects_calls(trace, block):
+            return False
+        fact = Fact(trace, context.span_id or id(call), parent and parent[1], Kind.TOOL, scope=SCOPE_NAME)
+        fact.started, fact.ended = now - ((call.ended or 0.0) - (call.started or 0.0)), now
+        fact.block, fact.tool, fact.service = block, call.name, self._recorder.service_name
+        fact.execution, self._in_use = Execution(call.name, own=call), True
+        if (entry := next(self._running.upward(parent), None)) is not None:
+            entry.matters = True
+        self._do(partial(self._add, fact, True, False, not above))
+        return True
+
+    def _hosts(self, call: ToolCall, parent: Key | None, block: ConversationRef | None) -> list[Running]:
+        """Some instrumentations do not make their tool span current, so only its name can show it."""
+        found = [
+            entry
+            for entry in self._running.named_for(call.name)
+            if _block_of(entry) == block and (parent is None or _trace_of(entry) == parent[0])
+        ]
+        # OpenInference sets no attribute until the span ends, so its scope has to do.
+        found = [entry for entry in found if is_marked(entry.span) or _scope_of(entry).startswith("openinf")]
+        return [entry for entry in found if entry.thread == threading.get_ident()] or found
+
+    def _read_kind(self, entry: Running) -> Kind | None:
+        fact = identify(raw_span(entry.span, self._recorder.service_name))
+        return None if self._is_wrapped(fact) else fact.kind
+
+    def _is_tool(self, entry: Running) -> bool:
+        return self._read_kind(entry) is Kind.TOOL
+
+    def _expects_calls(self, trace: int, block: ConversationRef | None) -> bool:
+        with self._lock:
+            return trace in self._backlog.traces or self._assembler.expects_calls(trace, block)
+
+    def _do(self, work: Callable[[], None], *, wait: bool = False) -> None:
+        """A finaliser may end a span while this thread is in here. That work joins the queue."""
+        with self._lock:
+            self._work.append(work)
+            if self._busy:
+                return
+            try:
+                self._busy = True
+                while self._work:
+                    self._work.popleft()()
+            finally:
+                self._busy = False
+        self._outbox.send(wait=wait)
+
+    def _add_to_turn(self, turn: TurnScope, span: Fact, entry: Running) -> None:
+        if turn.open:
+            declared = self._declared.get(turn) or self._declared.setdefault(turn, DeclaredTurn(turn))
+            declared.add(span, entry.scope)
+
+    def _add(self, span: Fact, in_order: bool, outlived: bool, is_last: bool) -> None:
+        held = self._backlog.add(span, self._recorder.clock(), in_order=in_order, outlived=outlived)
+        if self._backlog.is_full:
+            self._release(list(self._backlog.traces))
+        elif span.kind is Kind.TURN or (
+            is_last and held.in_order and (held.has_work or span.kind is not Kind.AGENT)
+        ):
+            self._release([span.trace])
+
+    def _release(self, traces: Iterable[Hashable]) -> None:
+        now, traces = self._recorder.clock(), list(traces)
+        for span, ancestors in self._backlog.take(traces):
+            if not any(above.framework in process.wrapped for above in ancestors) or span.kind is Kind.TURN:
+                self._assembler.add(span, ancestors, now)
+        for trace in traces:
+            self._assembler.settle_answers(trace)
+
+    def _do_chores(self) -> None:
+        def expire() -> None:
+            now = self._recorder.clock()
+            self._release(self._backlog.where(lambda held: held.since <= now - GRACE_SECONDS))
+            self._assembler.expire(now)
+            self._declared = {turn: declared for turn, declared in self._declared.items() if turn.open}
+
+        self._do_contained(expire, wait=False)
+
+    def _catch_up(self, conversation: Hashable | None) -> None:
+        def settle() -> None:
+            if conversation is None:
+                self._release(self._backlog.traces)
+                self._assembler.close_paused()
+            else:
+                self._release(self._backlog.where(lambda held: conversation in held.conversations))
+                self._assembler.close_conversation(conversation)
+
+        self._do_contained(settle, wait=True)
+
+    def _close(self) -> None:
+        self._catch_up(None)
+        self._do_contained(self._assembler.close_all, wait=True)
+
+    def _do_contained(self, work: Callable[[], None], *, wait: bool) -> None:
+        try:
+            if self._in_use:
+                self._do(work, wait=wait)
+        except Exception:
+            self._recorder.fault("assembling turns from spans")
 
 
-def _turn(written: Mapping[str, Any], default_agent: str, span: ReadableSpan) -> Turn:
-    names, errors = _names(written.get(attributes.TOOL_NAMES)), written.get(attributes.TOOL_ERRORS)
-    failed = errors if type(errors) is int else 0
-    conversation, evidence = written.get(attributes.CONVERSATION), written.get(attributes.EVIDENCE)
-    return Turn(
-        agent=clean_name(str(written.get(attributes.AGENT) or default_agent)),
-        conversation=None if conversation is None else str(conversation),
-        calls=tuple(
-            tool_call(name, error=RETURNED_ERROR if n < failed else None) for n, name in enumerate(names)
-        ),
-        flags=Flags(
-            written.get(attributes.INSTABILITY) is True,
-            written.get(attributes.RECOVERED) is True,
-            _names(written.get(attributes.SIGNALS)),
-            clean_name(evidence) if isinstance(evidence, str) else None,
-        ),
-        turn_index=written[attributes.INDEX],
-        ended=span.end_time and span.end_time / 1e9,
-    )
+def _block_of(entry: Running) -> ConversationRef | None:
+    return None if entry.scope is None else entry.scope.conversation
 
 
-def _names(value: object) -> tuple[str, ...]:
-    return tuple(clean_name(str(name)) for name in value) if isinstance(value, (list, tuple)) else ()
+def _trace_of(entry: Running) -> int | None:
+    return None if entry.span.context is None else entry.span.context.trace_id
+
+
+def _scope_of(entry: Running) -> str:
+    scope = entry.span.instrumentation_scope
+    return "" if scope is None else scope.name

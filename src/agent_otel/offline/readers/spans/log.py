@@ -1,0 +1,116 @@
+"""Collects the spans of an export, which may come in any order, and gives their turns in time order."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+
+from agent_otel.engine.conversations import MAIN_LANE
+from agent_otel.offline.items import End, Step
+from agent_otel.offline.readers.spans.formats import spans_in
+from agent_otel.pipeline.spans.assembler import Assembler
+from agent_otel.pipeline.spans.dialects import describe
+from agent_otel.pipeline.spans.drafts import Assembled
+from agent_otel.pipeline.spans.facts import Fact, Kind
+from agent_otel.pipeline.spans.lineage import ancestors_of, in_order_of_ending
+from agent_otel.tracing.attributes import EVALUATION_TRAFFIC
+
+
+class SpanLog:
+    """Keeps a bounded summary of each span, never its messages."""
+
+    def __init__(self) -> None:
+        self._spans: dict[tuple[Hashable, Hashable], Fact] = {}
+
+    def add(self, record: object) -> None:
+        """Raises ValueError, and keeps nothing of the record, if it is broken."""
+        spans = (span for span in spans_in(record) if EVALUATION_TRAFFIC not in span.attributes)
+        for fact in list(map(describe, spans)):
+            self._spans.setdefault((fact.trace, fact.id), fact)
+
+    def items(self) -> Iterator[Step | End]:
+        turns = self._assemble()
+        numbered = [turn for turn in turns if turn.span.numbering is not None]
+        covered = _Cover(numbered)
+        sequences = self._numbered_sequences(numbered)
+        assembled: dict[Hashable, list[Step]] = defaultdict(list)
+        for turn in turns:
+            if turn.span.numbering is None and turn not in covered:
+                key = ("assembled", turn.conversation.key)
+                assembled[key, turn.lane].append(Step(turn.turn, key, turn.lane))
+        self._spans = {}
+        return _in_time_order([*sequences, *assembled.values()])
+
+    def _ancestors(self, span: Fact) -> list[Fact]:
+        return ancestors_of(span, lambda trace, span_id: self._spans.get((trace, span_id)))
+
+    def _assemble(self) -> list[Assembled]:
+        turns: list[Assembled] = []
+        assembler = Assembler(turns.append)
+        for span, ancestors in in_order_of_ending(self._spans.values(), self._ancestors):
+            assembler.expire(span.ended)
+            assembler.add(span, ancestors, span.ended)
+        assembler.close_all()
+        return turns
+
+    def _numbered_sequences(self, turns: list[Assembled]) -> list[list[Step]]:
+        """Each sequence is a conversation of its own, unless it ran inside another's turn."""
+        runs: list[list[Assembled]] = []
+        latest: dict[Hashable, tuple[list[Assembled], set[int | None]]] = {}
+        for turn in turns:
+            name, index = (turn.conversation.key, turn.lane), turn.turn.turn_index
+            # With no sequence attribute, an index that comes again is the sign of a reused id.
+            if name not in latest or (not turn.lane and index in latest[name][1]):
+                latest[name] = [], set()
+                runs.append(latest[name][0])
+            latest[name][0].append(turn)
+            latest[name][1].add(index)
+        run_of = {turn.span: number for number, run in enumerate(runs) for turn in run}
+        sequences = []
+        for number, run in enumerate(runs):
+            first = run[0].span
+            outer = [span for span in self._ancestors(first) if span.kind is Kind.TURN]
+            host = next((run_of[s] for s in reversed(outer) if s.conversation == first.conversation), number)
+            lane = MAIN_LANE if host == number else str(number)
+            run.sort(key=lambda turn: turn.turn.turn_index or 0)
+            sequences.append([Step(turn.turn, ("numbered", host), lane) for turn in run])
+        return sequences
+
+
+class _Cover:
+    """The work that numbered turns account for. Other instrumentation may have traced it too, elsewhere."""
+
+    def __init__(self, numbered: list[Assembled]) -> None:
+        grouped: dict[Hashable, list[Fact]] = defaultdict(list)
+        for turn in sorted(numbered, key=lambda turn: turn.span.started):
+            for tie in _ties(turn):
+                grouped[tie].append(turn.span)
+        self._times = {
+            tie: ([span.started for span in spans], list(accumulate((span.ended for span in spans), max)))
+            for tie, spans in grouped.items()
+        }
+
+    def __contains__(self, turn: Assembled) -> bool:
+        for tie in _ties(turn):
+            starts, latest_ends = self._times.get(tie, ((), ()))
+            begun = bisect_left(starts, turn.span.ended)
+            if begun and latest_ends[begun - 1] > turn.span.started:
+                return True
+        return False
+
+
+def _ties(turn: Assembled) -> list[Hashable]:
+    return [("trace", turn.span.trace), turn.conversation.key, ("agent", turn.span.service, turn.turn.agent)]
+
+
+def _in_time_order(sequences: list[list[Step]]) -> Iterator[Step | End]:
+    """Within a sequence the order is given, even where two processes' clocks disagree."""
+    timed: list[tuple[float, Step]] = []
+    for steps in sequences:
+        timed += zip(accumulate((step.turn.ended or 0.0 for step in steps), max), steps, strict=True)
+    timed.sort(key=lambda pair: pair[0])
+    last = {step.key: step for _, step in timed}
+    for _, step in timed:
+        yield step
+        if last[step.key] is step:
+            yield End(step.key)

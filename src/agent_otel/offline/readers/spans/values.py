@@ -1,0 +1,103 @@
+"""Ids, times and attribute values, as the various exporters spell them."""
+
+import base64
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from math import isfinite
+from typing import Any
+
+_HEX = re.compile(r"(?:0x)?[0-9a-fA-F]{1,32}")
+_MAX_NESTING = 32
+
+
+def field(record: Mapping[str, Any], *names: str) -> Any:
+    """OTLP's fields are in camel case, or in snake case where a protobuf library wrote them."""
+    for name in names:
+        if (value := record.get(name)) is not None:
+            return value
+    return None
+
+
+def objects(record: Mapping[str, Any], *names: str) -> list[Mapping[str, Any]]:
+    value = field(record, *names)
+    if value is None:
+        return []
+    if not isinstance(value, list) or not all(isinstance(item, Mapping) for item in value):
+        raise ValueError(f'"{names[0]}" must be a list of objects')
+    return value
+
+
+def part(record: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
+    value = field(record, *names)
+    if not isinstance(value, Mapping | None):
+        raise ValueError(f'"{names[0]}" must be an object')
+    return value or {}
+
+
+def text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def optional_id(value: Any) -> int | str | None:
+    """Hex, base64 or a number. Any other text serves as it is, since ids are only compared."""
+    if type(value) is int:
+        return value or None
+    if value is None or value == "":
+        return None
+    if not isinstance(value, str):
+        raise ValueError(f"an id must be text or a number, not {type(value).__name__}")
+    if _HEX.fullmatch(value):
+        return int(value, 16) or None
+    if len(value) in (12, 24) and value.endswith("="):
+        try:
+            return int.from_bytes(base64.urlsafe_b64decode(value)) or None
+        except ValueError:
+            pass
+    return value[:128]
+
+
+def required_id(value: Any, what: str) -> int | str:
+    found = optional_id(value)
+    if found is None:
+        raise ValueError(f"a span has no {what} id")
+    return found
+
+
+def seconds(value: Any, per_second: int, what: str) -> float:
+    """A count of smaller units, as a number or as text, or an ISO 8601 time."""
+    try:
+        if isinstance(value, str) and ":" in value:
+            moment = datetime.fromisoformat(value)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if not isinstance(value, bool) and isfinite(found := float(value) / per_second):
+            return found
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"a span's {what} is {'missing' if value is None else 'not a time'}")
+
+
+def attributes_of(written: Any, depth: int = 0) -> Mapping[str, Any]:
+    """From an object, from OTLP's typed pairs or from Jaeger's tags."""
+    if written is None or isinstance(written, Mapping):
+        return {str(key): value for key, value in (written or {}).items()}
+    try:
+        return {str(pair["key"]): _value(pair.get("value"), depth) for pair in written}
+    except (TypeError, KeyError, AttributeError):
+        raise ValueError('attributes must be an object, or a list of objects with a "key"') from None
+
+
+def _value(typed: Any, depth: int) -> Any:
+    if not isinstance(typed, Mapping):
+        return typed
+    if depth > _MAX_NESTING:
+        return None
+    for kind, value in typed.items():
+        if kind in ("arrayValue", "array_value"):
+            return [_value(item, depth + 1) for item in value.get("values") or ()]
+        if kind in ("kvlistValue", "kvlist_value"):
+            return attributes_of(value.get("values"), depth + 1)
+        if kind in ("intValue", "int_value") and isinstance(value, str) and value.isdecimal():
+            return int(value) if len(value) < 20 else value
+        return value
+    return None

@@ -1,0 +1,68 @@
+"""Holds ended spans for a moment, so that the assembler gets them in order however they arrived."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from agent_otel.pipeline.spans.facts import Fact, Kind
+from agent_otel.pipeline.spans.lineage import Find, ancestors_of, in_order_of_ending
+
+GRACE_SECONDS = 1.0
+MAX_HELD = 5_000
+MAX_OUTLIVED = 5_000
+
+
+@dataclass(slots=True)
+class Held:
+    """The waiting spans of one trace."""
+
+    since: float
+    spans: dict[Hashable, Fact] = field(default_factory=dict)
+    conversations: set[Hashable] = field(default_factory=set)
+    in_order: bool = True
+    has_work: bool = False
+
+
+class Backlog:
+    """`running` describes a span that has not ended."""
+
+    def __init__(self, running: Find) -> None:
+        self._running = running
+        self.traces: dict[Hashable, Held] = {}
+        self._outlived: OrderedDict[tuple[Hashable, Hashable], Fact] = OrderedDict()
+        """Spans that ended before their children, which still need them as ancestors."""
+        self._size = 0
+
+    def add(self, span: Fact, now: float, *, in_order: bool, outlived: bool = False) -> Held:
+        held = self.traces.get(span.trace) or self.traces.setdefault(span.trace, Held(now))
+        self._size += span.id not in held.spans
+        held.spans[span.id] = span
+        held.in_order &= in_order and not outlived
+        held.has_work |= span.kind in (Kind.MODEL, Kind.TOOL)
+        held.conversations |= {span.conversation, span.block and span.block.key} - {None}
+        if outlived:
+            self._outlived[span.trace, span.id] = span
+            if len(self._outlived) > MAX_OUTLIVED:
+                self._outlived.popitem(last=False)
+        return held
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= MAX_HELD
+
+    def where(self, test: Callable[[Held], bool]) -> list[Hashable]:
+        return [trace for trace, held in self.traces.items() if test(held)]
+
+    def take(self, traces: Iterable[Hashable]) -> Iterator[tuple[Fact, list[Fact]]]:
+        """Each span with its ancestors, in the order of their ends."""
+        taken = {trace: self.traces.pop(trace).spans for trace in traces}
+        spans = [span for held in taken.values() for span in held.values()]
+        self._size -= len(spans)
+
+        @cache
+        def find(trace: Hashable, span_id: Hashable) -> Fact | None:
+            ended = taken[trace].get(span_id) or self._outlived.get((trace, span_id))
+            return ended or self._running(trace, span_id)
+
+        return in_order_of_ending(spans, cache(lambda span: ancestors_of(span, find)))

@@ -1,0 +1,128 @@
+"""A turn that is still being put together."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agent_otel.engine.calls import tool_call
+from agent_otel.engine.turns import ToolCall, Turn
+from agent_otel.pipeline.spans.calls import UNNAMED, Calls, Traced, as_calls, untraced_call
+from agent_otel.pipeline.spans.facts import Fact, Response, Result
+from agent_otel.pipeline.spans.frameworks import TRACE_A_PAUSE_AS_A_SUCCESS
+from agent_otel.pipeline.spans.lineage import Lineage
+from agent_otel.tracing.scopes import ConversationRef
+
+
+class Assembled(NamedTuple):
+    turn: Turn
+    conversation: ConversationRef
+    lane: str
+    span: Fact
+    """The span that stands for the turn."""
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    span: Fact
+    """Its model span or, where models are not traced, the first span that shows it."""
+    response: Response
+    lineage: Lineage
+    conversation: ConversationRef
+    lane: str
+    agent: str
+    trace: Hashable
+    """Where its next span is expected. A resumed run has a new trace."""
+    calls: Calls = field(default_factory=Calls)
+    error: str | None = None
+    parked: bool = False
+    """No running span holds it open. It waits for a resumed run or for the next request."""
+    done: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None or any(traced.failed for traced in self.calls.traced)
+
+    @property
+    def awaits_tools(self) -> bool:
+        if any(traced.call.paused for traced in self.calls.traced):
+            return True
+        if self.response.requests:
+            return bool(self.calls.pair(self.response.requests)[1])
+        return self.response.asks_for_tools and not self.calls.traced
+
+    @property
+    def may_resume(self) -> bool:
+        """Whether a later run could finish it. A failure is never kept waiting for that."""
+        unsure = any(traced.span.framework in TRACE_A_PAUSE_AS_A_SUCCESS for traced in self.calls.traced)
+        return (unsure or self.awaits_tools) and not self.failed
+
+    def asked_for(self, traced: Traced) -> bool:
+        return any(request.name == traced.call.name for request in self.response.requests)
+
+    def expects(self, traced: Traced) -> bool:
+        """Whether a tool span from outside its run could be one of its calls."""
+        if self.response.requests:
+            return self.asked_for(traced)
+        return self.response.asks_for_tools or any(t.call.name == traced.call.name for t in self.calls.traced)
+
+    def is_reported_by(self, span: Fact, response: Response, lineage: Lineage) -> bool:
+        """Whether another model span shows the same response, as with stacked instrumentors."""
+        mine = self.response
+        if span.id in self.lineage.models or self.span.id in lineage.models:
+            return True
+        if self.error is not None and not set(lineage.models).isdisjoint(self.lineage.models):
+            return True  # the outer layer tried again
+        if not span.overlaps_wholly(self.span) or lineage.level != self.lineage.level:
+            return False
+        if mine.id is not None and response.id is not None:
+            return mine.id == response.id and span.scope != self.span.scope
+        if _differ(mine.input_tokens, response.input_tokens) or _differ(mine.reply, response.reply):
+            return False
+        names = [[request.name for request in each.requests] or None for each in (mine, response)]
+        return span.scope != self.span.scope and not _differ(*names)
+
+    def merge(self, span: Fact, response: Response, lineage: Lineage) -> None:
+        mine = self.response
+        if self.error is not None and span.error is None:
+            self.span, self.error, mine = span, None, response
+        self.response = Response._make(own or other for own, other in zip(mine, response, strict=True))
+        if lineage.runs:  # the framework's span knows more than the client's
+            self.lineage, self.parked = lineage, False
+
+    def finish(self, results: Mapping[str, Result] | None = None, successor: str | None = None) -> Assembled:
+        """`successor` is the agent whose response came next, and `results` are from its prompt."""
+        self.done = True
+        span, response = self.span, self.response
+        calls = self._calls(results or {}, successor)
+        is_model = span.response is not None
+        turn = Turn(
+            self.agent,
+            self.conversation.id,
+            tuple(calls),
+            None if self.error else response.reply,
+            self.error,
+            span.interrupted or (successor is None and not calls and response.asks_for_tools),
+            started=span.started,
+            ended=max([span.ended, *(traced.span.ended for traced in self.calls.traced)]),
+            seconds=max(0.0, span.ended - span.started) if is_model else None,
+            input_tokens=response.input_tokens,
+            output_tokens=response.output_tokens,
+            workflow=self.lineage.workflow,
+            caller=self.lineage.caller,
+        )
+        return Assembled(turn, self.conversation, self.lane, span)
+
+    def _calls(self, results: Mapping[str, Result], successor: str | None) -> list[ToolCall]:
+        pairs, untraced = self.calls.pair(self.response.requests)
+        calls = as_calls(pairs, results)
+        if successor is None and self.lineage.runs and not self.failed:
+            return calls  # the run paused, and the rest count when they run
+        if successor not in (None, self.agent) and self.awaits_tools and not results and not pairs:
+            return [tool_call(request.name) for request in untraced] or [tool_call(UNNAMED)]  # a handoff
+        if self.response.asks_for_tools and not pairs and not untraced:
+            return [untraced_call(None, None)]
+        return calls + [untraced_call(request, results.get(request.id or "")) for request in untraced]
+
+
+def _differ(first: object, second: object) -> bool:
+    return first is not None and second is not None and first != second

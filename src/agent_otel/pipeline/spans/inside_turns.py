@@ -1,0 +1,92 @@
+"""Foreign spans inside a turn that the user declared. They add their calls to it, and make no turns."""
+
+import time
+from dataclasses import dataclass, field
+
+from agent_otel.engine.turns import ToolCall
+from agent_otel.pipeline.spans.calls import Calls, Traced, as_calls, untraced_call
+from agent_otel.pipeline.spans.facts import Fact, Request, Response
+from agent_otel.tracing.scopes import Scope
+from agent_otel.tracing.tool_scope import ToolScope
+from agent_otel.tracing.turn_scope import TurnScope
+
+_SLACK_SECONDS = 0.001
+"""For the step from a span's clock to the recorder's."""
+
+
+@dataclass(slots=True)
+class DeclaredTurn:
+    """Each span takes effect as it ends, since the turn may end at any moment."""
+
+    turn: TurnScope
+    _spans: Calls = field(default_factory=Calls)
+    _added: dict[Traced, ToolCall] = field(default_factory=dict)
+    _explained: dict[int, ToolCall] = field(default_factory=dict)
+    """The turn's calls that a span has been tied to, by `id`."""
+    _requests: tuple[Request, ...] = ()
+    _asked_at: float = 0.0
+
+    def add(self, span: Fact, scope: Scope | None) -> None:
+        shift = self.turn.recorder.clock() - time.time()
+        span.started, span.ended = span.started + shift, span.ended + shift
+        if span.execution is not None and not (isinstance(scope, ToolScope) and _is_for(scope, span)):
+            self._add_tool(Traced(span, span.execution))
+        elif span.response is not None:
+            self._add_model(span, span.response)
+
+    def _add_tool(self, traced: Traced) -> None:
+        before = list(self._spans.traced)
+        self._spans.add(traced)
+        if len(self._spans.traced) > len(before):
+            self._record(traced, self._decorated_call(traced))
+            return
+        for old, new in zip(before, self._spans.traced, strict=True):
+            if old is not new:
+                own = old.call.own or self._decorated_call(new)
+                if (stale := self._added.pop(old, None)) is not None:
+                    self.turn.calls[:] = [call for call in self.turn.calls if call is not stale]
+                self._record(new, own)
+
+    def _record(self, traced: Traced, own: ToolCall | None) -> None:
+        if own is not None:
+            traced.call = traced.call._replace(own=own)
+            self._explained[id(own)] = own
+            return
+        pairs, _ = self._spans.pair(self._requests)
+        for call in as_calls(pair for pair in pairs if pair[0] is traced):
+            self._added[traced] = self._explained[id(call)] = call
+            self.turn.add_call(call)
+
+    def _decorated_call(self, traced: Traced) -> ToolCall | None:
+        """The record that our decorator has already made of this call."""
+        span = traced.span
+        within = [
+            call
+            for call in self.turn.calls
+            if id(call) not in self._explained
+            and span.started - _SLACK_SECONDS <= (call.started or 0.0)
+            and span.started <= (call.ended or 0.0) + _SLACK_SECONDS / 10
+        ]
+        return next((call for call in reversed(within) if call.name == traced.call.name), None)
+
+    def _add_model(self, span: Fact, response: Response) -> None:
+        """A call that left no span still shows in the next prompt."""
+        if span.started < self._asked_at:
+            self._requests = self._requests or response.requests  # a second report of the same response
+            return
+        since = [
+            call.name for call in self.turn.calls if (call.ended or 0.0) >= self._asked_at - _SLACK_SECONDS
+        ]
+        traced = {each.call.id for each in self._spans.traced if each.span.ended >= self._asked_at}
+        for request in sorted(self._requests, key=lambda request: request.id not in traced):
+            if request.name in since:
+                since.remove(request.name)
+            elif (result := (response.results or {}).get(request.id or "")) is not None:
+                self.turn.add_call(untraced_call(request, result)._replace(started=self._asked_at))
+        self._requests, self._asked_at = response.requests, span.ended
+        self._spans, self._added = Calls(), {}  # the next response may use the same call ids
+
+
+def _is_for(scope: ToolScope, span: Fact) -> bool:
+    """Whether our own tool span lies around the foreign one, for the same call."""
+    return scope.open and scope.spec.name == span.tool

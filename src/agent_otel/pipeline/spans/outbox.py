@@ -1,0 +1,63 @@
+"""Hands assembled turns to the recorder, in order, and outside the assembler's lock."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_span_in_context
+
+from agent_otel.engine.turns import ToolCall
+from agent_otel.pipeline.recorder import LiveRecorder
+from agent_otel.pipeline.spans.drafts import Assembled
+
+MAX_QUEUED = 10_000
+WAIT_SECONDS = 0.5
+
+
+class Outbox:
+    """Users' detectors and hooks run on delivery. They may be slow, or call back in."""
+
+    def __init__(self, recorder: LiveRecorder) -> None:
+        self._recorder = recorder
+        self._queue: deque[Callable[[], None]] = deque()
+        self._lock = threading.Lock()
+        self._sender: int | None = None
+
+    def add_turn(self, turn: Assembled) -> None:
+        if len(self._queue) < MAX_QUEUED:
+            self._queue.append(partial(self._record, turn))
+        else:
+            self._recorder.dropped("assembled_turn")
+
+    def add_stray(self, agent: str, call: ToolCall) -> None:
+        self._recorder.dropped("orphan_tool_call")
+        if len(self._queue) < MAX_QUEUED:
+            self._queue.append(partial(self._recorder.count_call, agent, call))
+
+    def send(self, *, wait: bool = False) -> None:
+        """Unless asked to wait, leaves the work to a thread that is already sending."""
+        if self._sender == threading.get_ident():
+            return
+        while self._queue or wait:
+            if not self._lock.acquire(timeout=WAIT_SECONDS if wait else 0):
+                return
+            try:
+                self._sender, wait = threading.get_ident(), False
+                while self._queue:
+                    self._queue.popleft()()
+            finally:
+                self._sender = None
+                self._lock.release()
+
+    def _record(self, assembled: Assembled) -> None:
+        recorder, (turn, reference, lane, span) = self._recorder, assembled
+        shift = recorder.clock() - time.time()  # the conversation's other turns use the recorder's clock
+        turn = turn._replace(started=(turn.started or 0.0) + shift, ended=(turn.ended or 0.0) + shift)
+        if (conversation := recorder.begin(reference.key, reference.id, None)) is None:
+            return
+        flags = TraceFlags(TraceFlags.SAMPLED if span.sampled else TraceFlags.DEFAULT)
+        exemplar = NonRecordingSpan(SpanContext(span.trace, span.id, False, flags))  # type: ignore[arg-type]
+        recorder.finish(turn, conversation, lane, set_span_in_context(exemplar, Context()), lambda _: None)

@@ -1,0 +1,137 @@
+"""The application's spans that have started and not ended. Every span passes here, so it does little."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from threading import get_ident
+from typing import Any, TypeAlias
+
+from opentelemetry.context import Context, get_current
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import StatusCode
+
+from agent_otel.pipeline.spans.dialects import MARKERS
+from agent_otel.pipeline.spans.facts import RawSpan
+from agent_otel.tracing.runtime import RECORDER_KEY
+from agent_otel.tracing.scopes import SCOPE_KEY, Scope, open_turn_in
+from agent_otel.tracing.turn_scope import TurnScope
+
+MAX_RUNNING = 50_000
+MAX_DEPTH = 256
+MAX_SEARCHED = 512
+
+Key: TypeAlias = tuple[int, int]
+"""A trace id and a span id."""
+
+
+class Running:
+    """What is known of a span only as it starts. Its attributes are read later, as many come late."""
+
+    __slots__ = (
+        "children", "holds_turns", "in_order", "matters", "parent", "recorder", "scope", "span", "thread",
+        "turn",
+    )  # fmt: skip
+
+    def __init__(self, span: ReadableSpan, parent: Key | None) -> None:
+        self.span, self.parent = span, parent
+        self.children: set[int] | None = None
+        """Those still running."""
+        self.in_order = False
+        """It started while its parent was running, so it is not being reported after the fact."""
+        self.matters = False
+        """A span that we read lies below it."""
+        self.holds_turns = False
+        self.recorder: object = None
+        self.scope: Scope | None = None
+        self.turn: TurnScope | None = None
+        self.thread = 0
+
+
+class RunningSpans:
+    """Needs no lock: each step is a single operation on a dict or a set."""
+
+    def __init__(self) -> None:
+        self.by_key: OrderedDict[Key, Running] = OrderedDict()
+
+    def start(self, span: ReadableSpan, parent_context: Context | None) -> None:
+        context, parent = span.context, span.parent
+        if context is None:
+            return
+        entry = Running(span, parent_of(span))
+        above = None if entry.parent is None else self.by_key.get(entry.parent)
+        entry.thread = get_ident()
+        if above is not None:
+            entry.recorder, entry.scope, entry.turn = above.recorder, above.scope, above.turn
+            if above.children is None:
+                above.children = set()
+            above.children.add(context.span_id)
+        # Some instrumentations pass a context that holds only the parent span.
+        for source in (get_current(), parent_context):
+            if source:
+                entry.recorder = source.get(RECORDER_KEY) or entry.recorder
+                if (scope := source.get(SCOPE_KEY)) is not None:
+                    entry.scope, entry.turn = scope, open_turn_in(source) or entry.turn  # type: ignore[assignment]
+        entry.in_order = above is not None or parent is None or parent.is_remote or entry.scope is not None
+        self.by_key[context.trace_id, context.span_id] = entry
+        if len(self.by_key) > MAX_RUNNING:  # spans that are never ended
+            self.by_key.popitem(last=False)
+
+    def end(self, span: ReadableSpan, key: Key) -> tuple[Running, Running | None]:
+        """The span's entry, and its parent's if that is still running."""
+        entry = self.by_key.pop(key, None) or Running(span, parent_of(span))
+        above = None if entry.parent is None else self.by_key.get(entry.parent)
+        if above is not None:
+            if above.children:
+                above.children.discard(key[1])
+            if entry.holds_turns:
+                above.holds_turns = True
+        return entry, above
+
+    def upward(self, key: Key | None) -> Iterator[Running]:
+        for _ in range(MAX_DEPTH):
+            if key is None or (entry := self.by_key.get(key)) is None:
+                return
+            yield entry
+            key = entry.parent
+
+    def named_for(self, tool: str) -> list[Running]:
+        """The latest spans that could be a framework's own for this tool."""
+        names = (tool, f"execute_tool {tool}", f"{tool}.tool")
+        try:
+            latest = list(islice(reversed(self.by_key.values()), MAX_SEARCHED))
+        except RuntimeError:  # another thread changed the table
+            return []
+        return [entry for entry in latest if entry.span.name in names]
+
+
+def parent_of(span: ReadableSpan) -> Key | None:
+    parent = span.parent
+    return None if parent is None or parent.is_remote else (parent.trace_id, parent.span_id)
+
+
+def is_marked(span: ReadableSpan) -> bool:
+    return not MARKERS.isdisjoint(span.attributes or ())
+
+
+def raw_span(span: ReadableSpan, service: str) -> RawSpan:
+    assert span.context is not None
+    parent, scope, written = parent_of(span), span.instrumentation_scope, span.attributes or {}
+    return RawSpan(
+        span.context.trace_id,
+        span.context.span_id,
+        None if parent is None else parent[1],
+        span.name,
+        "" if scope is None else scope.name,
+        (span.start_time or 0) / 1e9,
+        (span.end_time or 0) / 1e9,
+        _snapshot(written),
+        span.status.status_code is StatusCode.ERROR,
+        span.status.description or "",
+        [(event.name, event.attributes or {}) for event in span.events] if span.end_time else (),
+        service,
+    )
+
+
+def _snapshot(written: Mapping[str, Any]) -> dict[str, Any]:
+    """Another thread may be writing to a running span."""
+    return {key: value for key in written if (value := written.get(key)) is not None}
