@@ -18,7 +18,7 @@ from agent_otel.offline.sources import FilePath, Reading, Source, read
 
 _DISORDERED = (
     "Conversations do not come oldest first, so the ASI follows the order of the log and not time. "
-    "--by-time (by_time=True) puts them in order"
+    "--by-time (by_time=True) puts them in order."
 )
 
 

@@ -12,7 +12,7 @@ from agent_otel.offline.errors import InputError, quoted
 from agent_otel.offline.files import LogFile, files_in, records_in
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.json_records import Broken
-from agent_otel.offline.readers import chat, rows
+from agent_otel.offline.readers import chat, rows, spans
 from agent_otel.offline.tables import NoHeader
 from agent_otel.offline.text_files import FilePath, name_of
 
@@ -25,7 +25,10 @@ EXPECTED = (
     '"signals"), spans (OTLP, Jaeger, Tempo or console JSON), or a CSV with trace_id and turn_index columns'
 )
 SKIPPED_SHOWN, NOTES_SHOWN = 10, 20
-_OTHER_TELEMETRY = ("resourceMetrics", "resourceLogs", "resource_metrics", "resource_logs")
+_EXPECTED_SPANS = (
+    "expected agent-otel's turn spans, or model and tool spans of the GenAI conventions, OpenInference "
+    "or OpenLLMetry"
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -74,6 +77,7 @@ class _Reader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._chats, self._rows = chat.ChatLog(reading.notes), rows.RowLog(reading.notes)
+        self._spans = spans.SpanLog()
         self._span_records = 0
         self._span_files: list[str] = []
 
@@ -87,17 +91,20 @@ class _Reader:
                 yield from self._records(run, None, patient=False)
         yield from self._chats.items()
         yield from self._rows.items()
-        spans_had_turns = False
-        if self._span_records and not spans_had_turns:
-            raise InputError(
-                f"{', '.join(self._span_files[:3]) or 'the source'}: "
-                "has spans, but no turn was found in them; expected "
-                "agent-otel's turn spans, or model and tool spans of the GenAI conventions, OpenInference "
-                "or OpenLLMetry"
-            )
+        if self._span_records:
+            yield from self._span_items()
         if not self._found():
             where = "".join(f"{note}; " for note in self._reading.told()[:3])
             raise InputError(f"{where}no turn was found; {EXPECTED}")
+
+    def _span_items(self) -> Iterator[Step | End]:
+        """A trace can be spread over files, so only all of them together must hold a turn."""
+        items = self._spans.items()
+        if (first := next(items, None)) is None:
+            where = ", ".join(self._span_files[:3]) or "the source"
+            raise InputError(f"{where}: holds telemetry, but no turn was found in it; {_EXPECTED_SPANS}")
+        yield first
+        yield from items
 
     def _file(self, file: LogFile) -> Iterator[Step | End]:
         name, reading = name_of(file.path), self._reading
@@ -143,22 +150,23 @@ class _Reader:
     def _add(self, record: Any, where: str, file: str | None) -> Iterable[Step | End]:
         if isinstance(record, Broken):
             raise ValueError(record.reason)
-        if chat.is_conversation(record) and not rows.is_flagged(record):
-            return self._chats.add_conversation(record)
-        if chat.is_message(record) and not rows.is_flagged(record):
-            return self._chats.add_message(record, file)
-        if (inner := _wrapped(record)) is not None:
-            return self._add_each(inner, where, file)
+        if spans.holds_spans(record):
+            self._spans.add(record)
+            self._span_records += 1
+            return ()
+        if not rows.is_flagged(record):
+            if chat.is_conversation(record):
+                return self._chats.add_conversation(record)
+            if chat.is_message(record):
+                return self._chats.add_message(record, file)
         if rows.is_row(record):
             self._rows.add(record, where)
-        elif not (isinstance(record, Mapping) and any(key in record for key in _OTHER_TELEMETRY)):
-            has = (
-                f"has the keys {quoted(list(record))}"
-                if isinstance(record, Mapping)
-                else f"is {quoted(record)}"
-            )
-            raise _Unknown(f"{has}; {EXPECTED}")
-        return ()
+            return ()
+        if (inner := _wrapped(record)) is not None:
+            return self._add_each(inner, where, file)
+        is_object = isinstance(record, Mapping)
+        what = f"has the keys {quoted(list(record))}" if is_object else f"is {quoted(record)}"
+        raise _Unknown(f"{what}; {EXPECTED}")
 
     def _add_each(self, records: list[Any], where: str, file: str | None) -> Iterator[Step | End]:
         for number, record in enumerate(records, 1):
@@ -183,7 +191,7 @@ class _Reader:
 
 def _wrapped(record: Any) -> list[Any] | None:
     """The records inside an envelope, such as `{"conversations": [...]}`."""
-    if not isinstance(record, Mapping) or rows.is_row(record):
+    if not isinstance(record, Mapping):
         return None
     lists = [value for value in record.values() if isinstance(value, list) and value]
     logs = [value for value in lists if chat.is_conversation(value[0]) or rows.is_flagged(value[0])]

@@ -8,6 +8,7 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 from agent_otel.engine.stability.results import ALERT_KINDS, PROVISIONAL, Alert, Cleared, Window
+from agent_otel.engine.turns import DEFAULT_AGENT
 from agent_otel.offline.report import Report, band_of
 from agent_otel.offline.tallies import Cell, Strip
 from agent_otel.offline.terminal_text import plain
@@ -31,6 +32,12 @@ class Series(NamedTuple):
     windows: list[Window]
     alerts: list[Alert]
     cleared: list[Cleared]
+
+    @property
+    def title(self) -> str:
+        if self.kind == "workflow":
+            return f"Stability of workflow {self.name}"
+        return "Stability" if self.name == DEFAULT_AGENT else f"Stability of {self.name}"
 
     @property
     def median(self) -> float:
@@ -112,10 +119,16 @@ def grouped(items: Sequence[_T], most: int) -> list[Sequence[_T]]:
 
 def title_of(report: Report) -> str:
     """Names files without their folders, which are nobody else's business."""
-    names = [PurePath(file).name for file in report._files]
-    if len(names) > 2:
-        return f"{names[0]} and {len(names) - 1:,} more files"
-    return " and ".join(names) or "Agent stability"
+    files = [PurePath(file) for file in report._files]
+    if len(files) <= 2:
+        return " and ".join(file.name for file in files) or "Agent stability"
+    folders = (folder for folder in files[0].parents if all(file.is_relative_to(folder) for file in files))
+    folder = next(folders, PurePath()).name
+    return (
+        f"{len(files):,} files in {folder}"
+        if folder
+        else f"{files[0].name} and {len(files) - 1:,} more files"
+    )
 
 
 def totals(report: Report) -> str:

@@ -154,7 +154,7 @@ class _View:
     def _stability(self, series: Series) -> Iterator[RenderableType]:
         windows = series.windows
         yield heading(
-            f"Stability of {'workflow ' * (series.kind == 'workflow')}{plain(series.name, 60)}",
+            plain(series.title, 80),
             f"{counted(len(windows), 'window')} against {plain(series.baseline)}",
         )
         lows = [min(window.asi for window in run) for run in say.grouped(windows, max(self._width - 36, 10))]

@@ -10,6 +10,7 @@ from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.offline.summaries import Series, grouped
 
 MAX_COLUMNS, MAX_POINTS = 100, 400
+_LABEL_HEIGHT = 8
 _SHADES = (0.3, 0.5, 0.6, 0.7, 0.8)
 
 
@@ -51,9 +52,20 @@ class Chart:
         kept = [min(run, key=lambda window: window.asi) for run in grouped(self._windows, MAX_POINTS)]
         return [(self._x(window.turn), self.y(window.asi)) for window in kept]
 
-    def score_ticks(self) -> list[float]:
-        step = 1 if self._floor >= 0.5 else 2
-        return [tenths / 10 for tenths in range(10, round(self._floor * 10) - 1, -step)]
+    def scale(self) -> list[tuple[float, str, str]]:
+        """Scores to mark, each with a word and a tone. A mark that would crowd an earlier one is left out."""
+        wanted = [
+            (self._settings.composite_threshold, "drift", "bad"),
+            (self._settings.warning_threshold, "warning", "warn"),
+            (1.0, "ASI", ""),
+            (self._floor, "", ""),
+            (max(0.5, self._floor), "", ""),
+        ]
+        marks: list[tuple[float, str, str]] = []
+        for mark in wanted:
+            if all(abs(self.y(mark[0]) - self.y(other[0])) >= _LABEL_HEIGHT for other in marks):
+                marks.append(mark)
+        return marks
 
     def turn_ticks(self) -> list[tuple[float, int]]:
         rough = len(self._windows) / 6
