@@ -67,12 +67,13 @@ def successful_conversations(corpus):
 def labelled_repetition(corpus):
     records = load(corpus / "coding/repairagent.jsonl.gz")
     found = signals_by_turn(records)
+    records = [record for record in records if record["labels"].get("action_action")]
     heading("Flagged by", "Third in a row, labelled Repetition", "Steps flagged", "Of those, not labelled")
     for title, counts in (("`loop`", lambda signals: "loop" in signals), ("any signal", bool)):
         thirds = hits = flagged = unlabelled = 0
         for record in records:
             # Label i is about steps i and i + 1, so step n repeats its predecessor if label n - 1 says so.
-            repeats = [False, *(label == "Repetition" for label in record["labels"].get("action_action", ()))]
+            repeats = [False, *(label == "Repetition" for label in record["labels"]["action_action"])]
             for step, signals in enumerate(found[record["id"]]):
                 repeat = step < len(repeats) and repeats[step]
                 third = repeat and repeats[step - 1]

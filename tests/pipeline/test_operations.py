@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -209,15 +210,19 @@ def test_idle_conversations_end_with_no_further_traffic():
     assert ended.wait(30)
 
 
-def test_nothing_accumulates_once_the_caps_are_reached():
-    def objects_after(first, last):
-        for number in range(first, last):
-            with conversation(number), turn():
-                play("A", conversation=number, agent="nested")
-            captured.turns.clear(), captured.events.clear(), captured._spans.clear()
-        gc.collect()
-        return len(gc.get_objects())
+def test_finished_turns_and_evicted_conversations_are_freed_without_the_cycle_collector():
+    def alive():
+        return Counter(type(thing).__name__ for thing in gc.get_objects())
 
-    with testing.capture(episodes=EpisodeSettings(max_conversations=50)) as captured:
-        settled = objects_after(0, 2000)
-        assert objects_after(2000, 4000) - settled < 1000
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        with testing.capture(episodes=EpisodeSettings(max_conversations=50)):
+            for number in range(300):
+                with conversation(number), turn():
+                    play("A", conversation=number, agent="nested")
+            grown = alive() - before
+    finally:
+        gc.enable()
+    assert [grown[name] for name in ("Conversation", "Sequence", "TurnScope", "ToolScope")] == [50, 100, 0, 0]
