@@ -17,6 +17,7 @@ from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.offline.replay import placed_turns
 from agent_otel.offline.sources import Source
 from agent_otel.pipeline.baseline_files import load_baseline, to_json, write_atomically
+from agent_otel.tracing.runtime import process
 
 
 class Baseline(Profiles):
@@ -35,6 +36,19 @@ class Baseline(Profiles):
         embedder = fingerprint(settings.embedder)
         steps = sample_steps(placed_turns(source), settings.embedder)
         return cls._fit(steps, version, settings, embedder)._warn()
+
+    @classmethod
+    def capture(cls, *, version: str = UNVERSIONED) -> Self:
+        """Fits a baseline on the latest turns of this process, up to 1,000 for each agent.
+
+        Call it after a validation run. The baseline that the process is using does not change.
+        """
+        from agent_otel.pipeline.recorder import LiveRecorder  # it imports the SDK
+
+        recorder = process.recorder
+        if not isinstance(recorder, LiveRecorder):
+            raise RuntimeError("there are no turns to capture: call agent_otel.configure() before the run")
+        return recorder.scoring.capture(version, cls)._warn()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

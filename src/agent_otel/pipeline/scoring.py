@@ -136,7 +136,7 @@ class Scoring:
             self._wake.set()
             self._thread.join(timeout)
 
-    def capture(self, version: str, kind: type[P] = Profiles) -> P:  # type: ignore[assignment]
+    def capture(self, version: str, kind: type[P]) -> P:
         """A baseline fitted on each agent's latest turns."""
         check_version(version)
         flushed = self.flush(CAPTURE_WAIT_SECONDS) or self._thread is threading.current_thread()

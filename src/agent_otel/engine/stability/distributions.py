@@ -25,9 +25,10 @@ CROWD_DOUBT = 2
 DOMINANT = 0.6
 FADE = 0.75
 """The weight that a heading keeps for one more window."""
-HEADING_GAIN = 1.3
-"""The noise along a heading is the larger of two estimates, which overstates it by about this much."""
+HEADING_GAIN = 1.45
+"""The noise along a heading is a cautious estimate. On healthy traffic it is about this much too large."""
 NEGLIGIBLE = 0.002
+SERIAL_PRODUCT = 262_144
 
 
 @dataclass(slots=True)
@@ -66,8 +67,19 @@ class Distribution(Norm):
         if len(contexts) > 1:
             residuals = (self.encoding.encode(sample.values) - self.means[sample.cells]) * self.scale
             members = np.arange(len(contexts))[:, None] == np.array(self.cells.context_of)[sample.cells]
-            worst = int(np.square(members.astype(np.float32) @ residuals).sum(axis=1).argmax())
+            worst = int(np.square(_product(members.astype(np.float32), residuals)).sum(axis=(0, 2)).argmax())
         return self.feature.wording.format(what=contexts[worst].rpartition("\t")[2].partition("\n")[0])
+
+
+def _product(weights: Matrix, rows: Matrix) -> Matrix:
+    """`weights @ rows`, in strips of columns: its shape is (strips, weights' rows, a strip's columns).
+
+    BLAS would give one large product to a pool of threads, which spin on the agent's cores.
+    """
+    width = rows.shape[1]
+    while width * weights.size > SERIAL_PRODUCT and width % 2 == 0:
+        width //= 2
+    return weights @ rows.reshape(len(rows), -1, width).transpose(1, 0, 2)
 
 
 class _Window:
@@ -89,10 +101,9 @@ class _Window:
         self.weights = members * shares[:, None]
         self.crowding = norm.crowding(len(sample.cells), self.worth)
 
-        errors = norm.cell_errors(sample.cells)
+        errors, lockstep = norm.cell_errors(sample.cells)
         self.error = sum(errors) + norm.shared_error + norm.wander
         self.relative_error = self.error / max(norm.variance, 1e-9)
-        lockstep = max(Counter(sample.positions).values()) / len(sample.cells) if norm.run > 1.5 else 0
         # Doubts about the baseline itself, which no amount of traffic averages away.
         self.lasting_doubt = math.hypot(
             norm.wander,
@@ -110,8 +121,8 @@ class _Window:
         residuals = means.take(self.cells, axis=0)
         np.subtract(self.rows, residuals, out=residuals)
         residuals *= self.norm.scale
-        sums = self.weights @ residuals
-        total = sums.sum(axis=0)
+        sums = _product(self.weights, residuals)
+        total = sums.sum(axis=1).reshape(-1)
         distance, spread = self._across(sums, total)
         if max(self.sizes.values()) > DOMINANT * len(residuals):
             within, within_spread = self._within(residuals)
@@ -122,7 +133,7 @@ class _Window:
 
     def _across(self, sums: Matrix, total: Matrix) -> tuple[float, float]:
         """From pairs of rows in different conversations."""
-        if len(sums) < 2:
+        if len(self.sizes) < 2:
             return 0, math.inf
         pairs = self.worth**2 - sum([worth * worth for worth in self.worths])
         product = (float(total.dot(total)) - float(np.vdot(sums, sums))) / pairs
@@ -167,7 +178,7 @@ class _Window:
             squares = direction * direction
             keep = squares / (squares + np.square(norm.encoding.dust * norm.scale) + 1e-12)
             direction, kept = direction * keep, float(keep.dot(squares)) / max(float(squares.sum()), 1e-12)
-        along = residuals @ direction
+        along = np.einsum("ij,j->i", residuals, direction)
         sums, lengths = (self.weights @ along).tolist(), along.tolist()
         pairs, known = past * self.worth, heading.conversations
         shared = sum(

@@ -42,17 +42,20 @@ class Feature:
     """Whether a baseline has the feature, where having rows is not enough."""
     across_agents: bool = False
     """Compares a workflow's agents with one another, so it has no meaning for one agent."""
+    drops_counters: bool = False
+    """Leaves out values that already rise or fall through the baseline, since they will go on doing so."""
     harmless_below: float = -math.inf
 
 
 def _tool_transitions(steps: Steps, _: Familiar) -> list[Row]:
+    """What came before a call, given its tool, so that a change in the mix of tools is not counted twice."""
     rows: list[Row] = []
     for step in steps:
         before, repeats = step.previous_tool, step.repeats
         for tool in step.tools:
             if before:
                 rows.append(
-                    (step, f"an unchanged repeat of {tool}" if repeats else f"{before} then {tool}", "")
+                    (step, f"{tool} repeated unchanged" if repeats else f"{tool} after {before}", tool)
                 )
             before, repeats = tool, False
     return rows
@@ -145,7 +148,7 @@ FEATURES = (
         lambda steps, _: [(step, bits, tool) for step in steps for tool, bits in step.arguments],
         "the arguments of {what} changed",
         ArgumentBits,
-        floor=0.0065,
+        floor=0.005,
     ),
     Feature(
         "numbers",
@@ -154,6 +157,7 @@ FEATURES = (
         "a numeric argument of {what} changed in size",
         SignedScale,
         floor=1.0,
+        drops_counters=True,
     ),
     Feature(
         "split_votes",

@@ -1,7 +1,7 @@
 """Estimates a feature's norm from a baseline's rows."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +19,13 @@ MAX_ROWS = 6_000
 BLOCK = 50
 """A longer conversation is cut into blocks of this many turns, which is all that a window holds of it."""
 SHORT_BLOCK = 10
-MAX_COMPARED_BLOCKS = 300
+MAX_COMPARED_BLOCKS = 200
 MIN_CORRELATION = 0.02
+NARROW = 256
+TREND = 0.5
 NEIGHBOURS = 3
-WANDER_DOUBT = 1.5
-TWIN = 0.3
+WAVE_DOUBT = 1.5
+TWIN = 0.4
 """Two conversations whose departures from the mean have a cosine above this are about the same task."""
 
 
@@ -61,13 +63,12 @@ def fit_norm(
         sums, np.bincount(block_of, squares), sizes, variance, concentration
     )
     correlation = min(max(likeness / variance if variance > 1e-9 else 0, MIN_CORRELATION), 1)
-    repeats = np.bincount(cell_of, np.bincount(pairs := _numbered(cell_of * len(sizes) + block_of))[pairs])
-    # A cell's own variance, drawn toward the common one where it has few rows.
-    variances = (np.bincount(cell_of, squares) + MIN_ROWS * variance) / (counts + MIN_ROWS)
-    errors = variances * (counts + (repeats - counts) * correlation) / counts**2
-    overlap, wander = _between_blocks(sums, sizes, correlation, variance)
-    if encoding and encoding.wide:
-        wander = max(wander, _twins(sums, sizes))
+    errors = _cell_errors(residuals, squares, cell_of, block_of, correlation)
+    overlap, twins = _between_blocks(sums, sizes, correlation, variance)
+    # Traffic is likely to repeat its tasks as much as the baseline did, hence twice.
+    wander = max(
+        _waves(sums, sizes, correlation, variance, overlap), 2 * twins if encoding and encoding.wide else 0
+    )
     common: dict[str, Any] = {
         "feature": feature,
         "cells": cells,
@@ -93,6 +94,18 @@ def fit_norm(
     )
 
 
+def without_counters(rows: Sequence[Row]) -> list[Row]:
+    series: dict[str, list[float]] = defaultdict(list)
+    for _, value, detail in rows:
+        series[detail].append(value)
+    counters = {
+        detail
+        for detail, values in series.items()
+        if len(set(values)) > 1 and abs(np.corrcoef(np.arange(len(values)), values)[0, 1]) > TREND
+    }
+    return [row for row in rows if row[2] not in counters]
+
+
 def _rounded(values: NDArray[Any]) -> Matrix:
     """To what a file will hold, so that a saved baseline scores exactly as a fresh one."""
     return values.astype(np.float64).round(4).astype(np.float32)
@@ -111,7 +124,7 @@ def _blocks(rows: Sequence[Row], turns: int) -> NDArray[np.intp]:
 
 def _sums(matrix: Matrix, groups: NDArray[np.intp]) -> Matrix:
     order, ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))
-    if matrix.shape[1] <= 64:
+    if matrix.shape[1] <= NARROW:
         return np.add.reduceat(matrix[order], np.concatenate([[0], ends[:-1]]))
     # `reduceat` is slow across wide rows.
     return np.array([matrix[members].sum(axis=0) for members in np.split(order, ends[:-1])])
@@ -150,33 +163,57 @@ def _likeness(
     return max(float(mean), 0) / (1 - concentration), spread / (1 - concentration)
 
 
+def _cell_errors(
+    residuals: Matrix,
+    squares: Matrix,
+    cell_of: NDArray[np.intp],
+    block_of: NDArray[np.intp],
+    correlation: float,
+) -> NDArray[Any]:
+    """The variance of each cell's mean: by the model, or by its blocks' disagreement if that is more."""
+    counts, parts = np.bincount(cell_of), _numbered(cell_of * (block_of.max() + 1) + block_of)
+    pairs = np.bincount(cell_of, np.bincount(parts)[parts])
+    # A cell's own variance, drawn toward the common one where it has few rows.
+    variances = (np.bincount(cell_of, squares) + MIN_ROWS * squares.mean()) / (counts + MIN_ROWS)
+    errors: NDArray[Any] = variances * (counts + (pairs - counts) * correlation) / counts**2
+    if residuals.shape[1] > NARROW:
+        return errors
+    shares = np.square(_sums(residuals, parts)).sum(axis=1) / np.bincount(parts)
+    observed = np.bincount(cell_of, shares[parts]) / np.maximum(counts**2 - pairs, counts)
+    return np.maximum(errors, observed)
+
+
 def _between_blocks(
     sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float
 ) -> tuple[float, float]:
-    """The spread of the product of unrelated rows, and the mean product of neighbouring blocks' rows."""
+    """The spread of the product of two blocks' rows, and what repeats of one task add to the means' error."""
     if len(sizes) < 3:
         return variance, 0
+    stride = math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)
+    sums, sizes = sums[::stride], sizes[::stride]
+    # Row by row, and not through BLAS, whose pool of threads would spin on the agent's cores.
+    products = np.zeros((len(sums), len(sums)))
+    for row, each in enumerate(sums):
+        products[row, row:] = np.einsum("ij,j->i", sums[row:], each)
+    lengths, products = np.sqrt(products.diagonal()), np.triu(products, 1)
+    spreads = np.sqrt(sizes * (1 + (sizes - 1) * correlation))
+    squares = np.square(products / np.outer(spreads, spreads)).sum()
+    twins = products[products > TWIN * np.outer(lengths, lengths)].sum()
+    return math.sqrt(2 * squares / (len(sizes) * (len(sizes) - 1))), float(2 * twins / sizes.sum() ** 2)
+
+
+def _waves(
+    sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float, overlap: float
+) -> float:
+    """The mean product of neighbouring blocks' rows, as far as chance does not explain it."""
     worths = sizes / (1 + (sizes - 1) * correlation)
-    standard = sums * (np.sqrt(worths) / sizes).astype(np.float32)[:, None]
-    some = standard[:: math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)]
-    products = np.square(some @ some.T)
-    overlap = math.sqrt(max(float(products.sum() - products.trace()), 0) / (len(some) * (len(some) - 1)))
+    shares = worths / sizes
     total = pairs = 0.0
     for lag in range(1, min(NEIGHBOURS, len(sizes) // 4) + 1):
-        weights = np.sqrt(worths[lag:] * worths[:-lag])
-        total += float(weights @ np.einsum("ij,ij->i", standard[lag:], standard[:-lag]))
-        pairs += float(weights @ weights)
-    # Only what chance does not explain. The means came from these rows, which lowers every product.
-    wander = (
-        total / pairs + variance / worths.sum() - WANDER_DOUBT * overlap / math.sqrt(pairs) if pairs else 0
-    )
-    return overlap, max(float(wander), 0)
-
-
-def _twins(sums: Matrix, sizes: NDArray[np.intp]) -> float:
-    """What repeats of one task add to the error of the means, since they are no independent evidence."""
-    stride = math.ceil(len(sizes) / MAX_COMPARED_BLOCKS)
-    products = sums[::stride] @ sums[::stride].T
-    lengths = np.sqrt(products.diagonal())
-    twins = np.triu(products > TWIN * np.outer(lengths, lengths), 1)
-    return 2 * float(products[twins].sum()) / float(sizes[::stride].sum()) ** 2
+        total += float((shares[lag:] * shares[:-lag]) @ np.einsum("ij,ij->i", sums[lag:], sums[:-lag]))
+        pairs += float(worths[lag:] @ worths[:-lag])
+    if not pairs:
+        return 0
+    # The means came from these same rows, which lowers every product.
+    mean = total / pairs + variance / float(worths.sum())
+    return max(mean - WAVE_DOUBT * overlap / math.sqrt(pairs), 0)

@@ -16,6 +16,7 @@ from agent_otel.engine.stability.cells import Cells
 from agent_otel.engine.stability.encodings import Matrix
 from agent_otel.engine.stability.features import Feature
 
+BY_CHANCE = 0.15
 SECOND_LOOK = 1.0
 """Beyond this distance, a window is also compared without regard to position.
 
@@ -30,7 +31,6 @@ class Sample(NamedTuple):
     values: Sequence[Any]
     cells: list[int]
     conversations: list[int]
-    positions: list[int]
 
 
 class Heading(NamedTuple):
@@ -72,7 +72,9 @@ class Norm:
         contexts = np.array(self.cells.context_of)
         weights = (contexts[:, None] == contexts) * np.array(self.counts, np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
-        self.pooled = weights @ self.means if len(self.cells) > len(self.cells.starts) else None
+        self.pooled = (
+            np.einsum("ij,jk->ik", weights, self.means) if len(self.cells) > len(self.cells.starts) else None
+        )
 
     def distance(self, sample: Sample, heading: Heading | None) -> tuple[float, Heading | None]:
         """Also returns the heading with this window added, for a feature that keeps one."""
@@ -98,10 +100,15 @@ class Norm:
         """
         return max(1, worth * (1 + (min(self.run, rows / 3) - 1) * self.correlation) / rows)
 
-    def cell_errors(self, cells: list[int]) -> list[float]:
-        """What each cell adds to the variance of a window's expected mean."""
-        errors, scale = self.errors, len(cells) ** -2
-        return [count * count * scale * errors[cell] for cell, count in Counter(cells).items()]
+    def cell_errors(self, cells: list[int]) -> tuple[list[float], float]:
+        """What each cell adds to the variance of a window's expected mean; and its lockstep.
+
+        That is how much larger a share of the window than of the baseline one cell has, at most.
+        """
+        errors, usual, rows, total = self.errors, self.counts, len(cells), sum(self.counts)
+        shares = [(cell, count / rows) for cell, count in Counter(cells).items()]
+        lockstep = max([share - usual[cell] / total for cell, share in shares])
+        return [share * share * errors[cell] for cell, share in shares], max(lockstep - BY_CHANCE, 0)
 
 
 def scatter(sums: Sequence[float], worths: Sequence[float]) -> float:
@@ -146,7 +153,7 @@ class Rate(Norm):
             # As in a two-proportion test: a rate that the baseline never saw is not impossible.
             variance = max(variance, (between := before + rise / 2) * (1 - between))
         noise = max(variance * self.crowding(len(sample.cells), worth) / worth, scatter(sums, worths))
-        noise += sum(self.cell_errors(sample.cells)) + self.shared_error + self.wander
+        noise += sum(self.cell_errors(sample.cells)[0]) + self.shared_error + self.wander
         return float(rise / math.sqrt(noise + self.feature.floor**2))
 
     def describe(self, sample: Sample) -> str:

@@ -9,7 +9,7 @@ from agent_otel.engine.content import digest
 from agent_otel.engine.stability.cells import MIN_CONTEXT_ROWS
 from agent_otel.engine.stability.dimensions import DIMENSIONS
 from agent_otel.engine.stability.features import FEATURES, Familiar, Feature, Row, Steps
-from agent_otel.engine.stability.fitting import BLOCK, fit_norm
+from agent_otel.engine.stability.fitting import BLOCK, fit_norm, without_counters
 from agent_otel.engine.stability.norms import Heading, Norm, Sample
 
 MIN_WINDOW_ROWS = 5
@@ -18,7 +18,7 @@ MAX_FAILURE_KINDS = 1_000
 MAX_TASKS = 32
 USUALLY = 0.3
 
-AT_REST = Sample((), [], [], [])
+AT_REST = Sample((), [], [])
 """Stands for rows that need no arithmetic to see that they have not drifted."""
 
 Headings: TypeAlias = Mapping[str, Heading]
@@ -128,9 +128,7 @@ class Profile:
         if norm.is_at_rest(values):
             return AT_REST
         positions = [step.position for step in owners]
-        return Sample(
-            values, norm.cells.find(contexts, positions), [step.conversation for step in owners], positions
-        )
+        return Sample(values, norm.cells.find(contexts, positions), [step.conversation for step in owners])
 
     def _fit(self, feature: Feature, steps: Steps, failures: Familiar) -> Norm | None:
         seen = sum(map(feature.seen, steps)) / len(steps) if feature.seen else 1
@@ -139,6 +137,8 @@ class Profile:
         if feature.needed and not feature.needed(steps):
             return None
         rows = feature.rows(steps, failures)
+        if feature.drops_counters:
+            rows = without_counters(rows)
         return fit_norm(feature, rows, self._contexts(feature, rows), seen > USUALLY)
 
     def _contexts(self, feature: Feature, rows: Sequence[Row]) -> list[str]:

@@ -15,15 +15,16 @@ from agent_otel.engine.stability.words import word_bits
 from agent_otel.engine.turns import NO_ARGUMENTS, Place, ToolCall, Turn
 
 REPLY_BITS = 2048
-ARGUMENT_BITS = 1024
+ARGUMENT_BITS = 512
 MAX_REPLY_TEXT = 1_000
-MAX_ARGUMENT_TEXT = 400
+MAX_ARGUMENT_TEXT = 300
 MAX_CALLS = 16
 MAX_NUMBERS = 4
 MAX_SEQUENCES = 20_000
 SUPERMAJORITY = 2 / 3
 START = "the start"
 _NUMBERS = (int, float)
+_IDS = ("id", "Id", "ID")
 # Most turns report nothing, and one comparison of the record's tail finds that out.
 _FIRST_REPORTED = min(
     map(
@@ -169,7 +170,7 @@ def _read_calls(calls: Sequence[ToolCall], step: Step, last_arguments: int | Non
         if (arguments := call.arguments) is not NO_ARGUMENTS:
             texts.append((tool, repr(arguments)[:MAX_ARGUMENT_TEXT]))
             for name, value in arguments.items():
-                if type(value) in _NUMBERS and len(step.numbers) < MAX_NUMBERS:
+                if type(value) in _NUMBERS and len(step.numbers) < MAX_NUMBERS and not name.endswith(_IDS):
                     step.numbers = (*step.numbers, (f"{tool}\n{digest(name):x}", _magnitude(value)))
     step.tools, step.unsealed_arguments = tools, texts
     if not texts:

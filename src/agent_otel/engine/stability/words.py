@@ -1,71 +1,67 @@
 """Which words a text holds, as a fixed-size set of bits from which the text cannot be read back.
 
-A whole batch is tokenised and hashed at once in numpy, which is several times quicker than a
-loop over words. Stored baselines depend on every detail here: a change needs a new format version.
+A whole batch is tokenised and hashed at once in numpy, which is many times quicker than a loop
+over words. Stored baselines depend on every detail here: a change needs a new format version.
 """
 
+import string
 from collections.abc import Sequence
-from functools import cache
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-_IDEOGRAPHS = 0x2E80
-_TABLE = 0x4000
-# Fixed ranges rather than `str.isalpha`, whose answers change with Python's Unicode version.
-# Scripts that are written without spaces are left out, so each of their characters is a word.
-_LETTERS = (
-    (0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A), (0xC0, 0xDFF), (0x10A0, 0x177F), (0x1E00, 0x1FFF),
-)  # fmt: skip
-_NOTHING = np.zeros(1, np.uint32)
-_SPACES = [0, 9, 13, 32, 0xA0]
+_SPACE, _DIGIT, _LETTER, _MARK = 0, 2, 4, 7
+"""An odd class always starts a word."""
+_BETWEEN_TEXTS = 0xFF
+"""No UTF-8 text holds this byte."""
 
 
-@cache
-def _tables() -> tuple[NDArray[np.uint32], np.uint32]:
-    """Each character's code, which is odd for letters and digits and 0 for spaces; and the digits' code."""
-    codes = np.arange(1, _TABLE + 1, dtype=np.uint32)
-    for multiplier in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
-        codes *= np.uint32(multiplier)
-        codes ^= codes >> np.uint32(15)
-    codes &= np.uint32(0xFFFFFFFE)
-    for first, last in _LETTERS:
-        codes[first : last + 1] |= np.uint32(1)
-    codes[_SPACES] = 0
-    codes[0x30:0x3A] = codes[0x30]
-    return codes, codes[0x30]
+def _class_of(byte: int) -> int:
+    if byte >= 0xE0:  # starts a character of three or four bytes, whose script may have no spaces
+        return _LETTER | 1
+    if byte >= 0x80 or chr(byte) in string.ascii_letters + "_":
+        return _LETTER
+    return _SPACE if byte in b" \t\r\0" else _DIGIT if chr(byte) in string.digits else _MARK
 
 
-def word_matrix(texts: Sequence[str], size: int, *, neighbours: bool = False) -> NDArray[np.bool_]:
-    """One row of `size` bits for each text. Punctuation counts as words, and all numbers as one word."""
-    table, digit = _tables()
-    points = np.frombuffer(f" {' '.join(texts)} ".encode("utf-32-le", "surrogatepass"), np.uint32)
-    if points.max() >= _TABLE:
-        points = np.where(points < _TABLE, points, points % (_TABLE - _IDEOGRAPHS) + _IDEOGRAPHS)
-    codes = table.take(points, mode="clip")
-    before, codes = codes[:-1], codes[1:]
-    continues = (before & codes & 1).astype(np.bool_)
-    starts = ((codes != 0) > continues).nonzero()[0]
-    matrix = np.zeros((len(texts), size), np.bool_)
-    if len(starts):
-        # A word's hash is the sum over its pairs of neighbours, so anagrams differ.
-        pairs = codes * ((before >> 7) * continues + 1)
-        pairs *= (codes != digit) | (before != digit)
-        hashes = np.add.reduceat(pairs, starts, dtype=np.uint32) * np.uint32(0x9E3779B1)
-        ends = starts.searchsorted(list(accumulate([len(text) + 1 for text in texts])))
-        counts = ends.copy()
-        counts[1:] -= ends[:-1]
-        rows = np.arange(0, matrix.size, size).repeat(counts)
-        bits = matrix.reshape(-1)
-        bits[rows + ((hashes >> 16) & (size - 1))] = True
-        if neighbours:
-            before = np.concatenate([_NOTHING, hashes[:-1]])
-            before[ends[ends < len(before)]] = 0
-            bits[rows + (((hashes ^ (before >> 3)) * np.uint32(0x85EBCA6B) >> 16) & (size - 1))] = True
-    return matrix
+_CLASSES = bytes([*map(_class_of, range(0xFF)), _MARK])
+_BLANKED = bytes(0 if _CLASSES[byte] in (_SPACE, _DIGIT) else byte for byte in range(256))
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_MIX, _MIX_AGAIN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+_SEPARATOR = bytes([_BETWEEN_TEXTS])
+
+
+def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDArray[np.bool_]:
+    """One row of `size` bits, a power of two, for each text; with `pairs`, of neighbouring words too.
+
+    A word is known by its first eight bytes. Punctuation counts as words, and all numbers as one word.
+    """
+    encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+    data = _SEPARATOR.join([b" ", *encoded, bytes(8)])
+    classes = np.frombuffer(data.translate(_CLASSES), np.uint8)
+    # A word runs to the start of the next. The spaces in between are blanked, so they add nothing.
+    starts = ((classes[1:] != classes[:-1] & 0xFE) & (classes[1:] != _SPACE)).nonzero()[0]
+    eights = np.ndarray(len(data) - 8, "<u8", data.translate(_BLANKED), offset=1, strides=1)
+    words = eights[starts[:-1]] & _FIRST_BYTES.take(starts[1:] - starts[:-1], mode="clip")
+    separators = words == _BETWEEN_TEXTS
+    rows = (separators.cumsum() - 1) * size
+    words += _MIX_AGAIN
+    words *= _MIX
+    words ^= words >> np.uint64(32)
+    shift = np.uint64(65 - size.bit_length())
+    matrix = np.zeros(len(texts) * size, np.bool_)
+    columns = (words * _MIX >> shift).view(np.int64)
+    if pairs:
+        matrix[rows + columns] = True
+        matrix[rows[:-1] + ((words[:-1] * _MIX + words[1:]) * _MIX_AGAIN >> shift).view(np.int64)] = True
+    else:
+        matrix[(rows + columns)[~separators]] = True
+    return matrix.reshape(-1, size)
 
 
 def word_bits(texts: Sequence[str], size: int) -> list[bytes]:
-    packed, width = np.packbits(word_matrix(texts, size, neighbours=True)).tobytes(), size // 8
-    return [packed[start : start + width] for start in range(0, len(packed), width)]
+    """Each text's words and pairs of words, packed. Agents repeat themselves, so equal texts are done once."""
+    distinct = list(dict.fromkeys(texts))
+    packed, width = np.packbits(word_matrix(distinct, size, pairs=True)).tobytes(), size // 8
+    bits = {text: packed[row * width : (row + 1) * width] for row, text in enumerate(distinct)}
+    return [bits[text] for text in texts]
