@@ -64,21 +64,23 @@ class StabilityProcessor(SpanProcessor):
         _live.add(self)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if _is_foreign(span) and not self._recorder.closed:
-            try:
-                # A framework may have built the parent context itself, so the running one is asked too.
-                if get_value(RECORDER_KEY) or (parent_context and parent_context.get(RECORDER_KEY)):
-                    span.set_attribute(EVALUATION_TRAFFIC, True)
-                else:
-                    self._foreign.started(span, parent_context)
-            except Exception:
-                self._recorder.fault("reading a span")
+        if self._recorder.closed:
+            return
+        try:
+            if not _is_foreign(span):
+                self._foreign.own_started(span)
+                return
+            # A framework may have built the parent context itself, so the running one is asked too.
+            if get_value(RECORDER_KEY) or (parent_context and parent_context.get(RECORDER_KEY)):
+                span.set_attribute(EVALUATION_TRAFFIC, True)
+            self._foreign.started(span, parent_context)
+        except Exception:
+            self._recorder.fault("reading a span")
 
     def on_end(self, span: ReadableSpan) -> None:
         if _is_foreign(span) and not self._recorder.closed:
             try:
-                if EVALUATION_TRAFFIC not in (span.attributes or ()):
-                    self._foreign.ended(span)
+                self._foreign.ended(span)
             except Exception:
                 self._recorder.fault("reading a span")
 
