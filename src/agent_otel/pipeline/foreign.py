@@ -16,12 +16,20 @@ from opentelemetry.trace import Span
 from agent_otel.engine.turns import ToolCall
 from agent_otel.pipeline.recorder import LiveRecorder
 from agent_otel.pipeline.spans.assembler import Assembler
-from agent_otel.pipeline.spans.backlog import GRACE_SECONDS, Backlog
+from agent_otel.pipeline.spans.backlog import GRACE_SECONDS, Backlog, Ending
 from agent_otel.pipeline.spans.dialects import describe, identify
 from agent_otel.pipeline.spans.facts import Execution, Fact, Kind
 from agent_otel.pipeline.spans.inside_turns import DeclaredTurn
 from agent_otel.pipeline.spans.outbox import Outbox
-from agent_otel.pipeline.spans.running import Key, Running, RunningSpans, is_marked, parent_of, raw_span
+from agent_otel.pipeline.spans.running import (
+    Key,
+    Running,
+    RunningSpans,
+    is_blank,
+    is_marked,
+    parent_of,
+    raw_span,
+)
 from agent_otel.tracing.attributes import SCOPE_NAME
 from agent_otel.tracing.runtime import process
 from agent_otel.tracing.scopes import ConversationRef, scope_in
@@ -48,9 +56,12 @@ class ForeignSpans:
         self._running.start(span, parent_context)
 
     def own_started(self, span: ReadableSpan) -> None:
-        """An agent span around our own turns stands for no turn itself."""
-        if self._running.by_key and not span.name.startswith("execute_tool"):
-            if (above := next(self._running.upward(parent_of(span)), None)) is not None:
+        """A foreign span directly around one of ours may show the same work."""
+        if self._running.by_key and (above := next(self._running.upward(parent_of(span)), None)):
+            operation, _, name = span.name.partition(" ")
+            if operation == "execute_tool":
+                above.own_tool = name
+            else:
                 above.holds_turns = True
 
     def ended(self, span: ReadableSpan) -> None:
@@ -70,9 +81,7 @@ class ForeignSpans:
             return
         if above is not None:
             above.matters = True
-        in_order = entry.in_order and (above is not None or entry.parent is None or entry.scope is not None)
-        is_last = not (above and above.children) and not self._framework_above(entry.parent)
-        self._do(partial(self._add, fact, in_order, bool(entry.children), is_last))
+        self._do(partial(self._add, fact, self._running.ending(entry, above, fact.kind)))
 
     def _read(self, span: ReadableSpan, entry: Running) -> Fact | None:
         """None for a span that is measured elsewhere."""
@@ -82,7 +91,7 @@ class ForeignSpans:
         if (process.wrapped or process.claimed_traces) and self._is_wrapped(identify(raw)):
             return None
         try:
-            fact = describe(raw)
+            fact = describe(raw, self._recorder.control_flow)
         except ValueError as problem:
             self._recorder.dropped("invalid_span", f"a span is ignored, as its {problem}.")
             return None
@@ -94,9 +103,6 @@ class ForeignSpans:
     def _is_wrapped(self, span: Fact) -> bool:
         covered = span.framework in process.wrapped or span.trace in process.claimed_traces
         return covered and span.kind is not Kind.TURN
-
-    def _framework_above(self, key: Key | None) -> bool:
-        return any(is_marked(entry.span) for entry in self._running.upward(key))
 
     def _describe_running(self, trace: Hashable, span_id: Hashable) -> Fact | None:
         entry = self._running.by_key.get((trace, span_id))  # type: ignore[arg-type]
@@ -113,7 +119,7 @@ class ForeignSpans:
         scope, context = scope_in(get_current()), span.get_span_context()
         block = None if scope is None else scope.conversation
         parent = parent_of(span) if isinstance(span, ReadableSpan) else None
-        above = [entry for entry in self._running.upward(parent) if is_marked(entry.span)]
+        above = [entry for entry in self._running.upward(parent) if entry.is_of_framework]
         if not any(self._is_tool(entry) for entry in above) and (hosts := self._hosts(call, parent, block)):
             if len(hosts) > 1:
                 return True  # one of them counts it
@@ -130,7 +136,11 @@ class ForeignSpans:
         fact.execution, self._in_use = Execution(call.name, own=call), True
         if (entry := next(self._running.upward(parent), None)) is not None:
             entry.matters = True
-        self._do(partial(self._add, fact, True, False, not above))
+        self._do(
+            partial(
+                self._add, fact, Ending(is_last=not above, under_blank=any(is_blank(e.span) for e in above))
+            )
+        )
         return True
 
     def _hosts(self, call: ToolCall, parent: Key | None, block: ConversationRef | None) -> list[Running]:
@@ -138,10 +148,10 @@ class ForeignSpans:
         found = [
             entry
             for entry in self._running.named_for(call.name)
-            if _block_of(entry) == block and (parent is None or _trace_of(entry) == parent[0])
+            if entry.is_of_framework
+            and _block_of(entry) == block
+            and (parent is None or _trace_of(entry) == parent[0])
         ]
-        # OpenInference sets no attribute until the span ends, so its scope has to do.
-        found = [entry for entry in found if is_marked(entry.span) or _scope_of(entry).startswith("openinf")]
         return [entry for entry in found if entry.thread == threading.get_ident()] or found
 
     def _read_kind(self, entry: Running) -> Kind | None:
@@ -172,21 +182,23 @@ class ForeignSpans:
     def _add_to_turn(self, turn: TurnScope, span: Fact, entry: Running) -> None:
         if turn.open:
             declared = self._declared.get(turn) or self._declared.setdefault(turn, DeclaredTurn(turn))
-            declared.add(span, entry.scope)
+            declared.add(span, entry)
 
-    def _add(self, span: Fact, in_order: bool, outlived: bool, is_last: bool) -> None:
-        held = self._backlog.add(span, self._recorder.clock(), in_order=in_order, outlived=outlived)
+    def _add(self, span: Fact, ending: Ending) -> None:
+        held = self._backlog.add(span, self._recorder.clock(), ending)
         if self._backlog.is_full:
             self._release(list(self._backlog.traces))
-        elif span.kind is Kind.TURN or (
-            is_last and held.in_order and (held.has_work or span.kind is not Kind.AGENT)
-        ):
+        elif span.kind is Kind.TURN:
             self._release([span.trace])
+        elif ending.is_last and (
+            span.kind is not Kind.AGENT or held.has_work or span.trace in self._assembler
+        ):
+            self._release(self._backlog.ready_with(held))
 
     def _release(self, traces: Iterable[Hashable]) -> None:
         now, traces = self._recorder.clock(), list(traces)
         for span, ancestors in self._backlog.take(traces):
-            if not any(above.framework in process.wrapped for above in ancestors) or span.kind is Kind.TURN:
+            if span.kind is Kind.TURN or not any(map(self._is_wrapped, (span, *ancestors))):
                 self._assembler.add(span, ancestors, now)
         for trace in traces:
             self._assembler.settle_answers(trace)
@@ -194,7 +206,7 @@ class ForeignSpans:
     def _do_chores(self) -> None:
         def expire() -> None:
             now = self._recorder.clock()
-            self._release(self._backlog.where(lambda held: held.since <= now - GRACE_SECONDS))
+            self._release(self._backlog.where(lambda held: held.is_due(now, GRACE_SECONDS)))
             self._assembler.expire(now)
             self._declared = {turn: declared for turn, declared in self._declared.items() if turn.open}
 
@@ -203,8 +215,8 @@ class ForeignSpans:
     def _catch_up(self, conversation: Hashable | None) -> None:
         def settle() -> None:
             if conversation is None:
-                self._release(self._backlog.traces)
-                self._assembler.close_paused()
+                self._release(self._backlog.where(lambda held: not held.under_blank))
+                self._assembler.close_paused(self._describe_running)
             else:
                 self._release(self._backlog.where(lambda held: conversation in held.conversations))
                 self._assembler.close_conversation(conversation)
@@ -212,7 +224,7 @@ class ForeignSpans:
         self._do_contained(settle, wait=True)
 
     def _close(self) -> None:
-        self._catch_up(None)
+        self._do_contained(lambda: self._release(self._backlog.traces), wait=True)
         self._do_contained(self._assembler.close_all, wait=True)
 
     def _do_contained(self, work: Callable[[], None], *, wait: bool) -> None:
@@ -229,8 +241,3 @@ def _block_of(entry: Running) -> ConversationRef | None:
 
 def _trace_of(entry: Running) -> int | None:
     return None if entry.span.context is None else entry.span.context.trace_id
-
-
-def _scope_of(entry: Running) -> str:
-    scope = entry.span.instrumentation_scope
-    return "" if scope is None else scope.name

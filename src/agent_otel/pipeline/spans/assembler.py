@@ -56,6 +56,9 @@ class Assembler:
         self._traces: OrderedDict[Hashable, _Trace] = OrderedDict()
         self._open = OpenDrafts(deliver)
 
+    def __contains__(self, trace: Hashable) -> bool:
+        return trace in self._traces
+
     def add(self, span: Fact, ancestors: list[Fact], now: float) -> None:
         trace = self._traces.get(span.trace)
         if trace is None and span.kind in (Kind.OTHER, Kind.FRAME):
@@ -72,9 +75,9 @@ class Assembler:
             elif lineage.turn is None and span.response is not None:
                 self._add_model(trace, span, span.response, lineage)
             elif lineage.turn is None:
-                self._end_agent(trace, span, lineage_of(span, [span, *ancestors]))
+                self._end_agent(trace, span, ancestors)
         self._end_run(trace, span)
-        if span.parent is None:
+        if span.parent is None or (span.kind is Kind.OTHER and not ancestors):
             self._end_root(span.trace)
 
     def settle_answers(self, trace: Hashable) -> None:
@@ -90,10 +93,10 @@ class Assembler:
         for draft in self._open.parked(key):
             self._open.close(draft)
 
-    def close_paused(self) -> None:
+    def close_paused(self, is_running: Callable[[Hashable, Hashable], object]) -> None:
         """Their calls, should they ever run, go to the turn that follows."""
         for draft in self._open.all_parked():
-            if draft.lineage.runs:
+            if draft.lineage.runs and not is_running(draft.trace, draft.lineage.runs[-1]):
                 self._open.close(draft)
 
     def expire(self, now: float) -> None:
@@ -247,15 +250,17 @@ class Assembler:
             draft.calls.traced = batch
             self._deliver(draft.finish())
 
-    def _end_agent(self, trace: _Trace, span: Fact, lineage: Lineage) -> None:
+    def _end_agent(self, trace: _Trace, span: Fact, ancestors: list[Fact]) -> None:
         """Where the model is not traced, the end of a run stands for its answer."""
-        early = trace.inside.get(span.id)
+        early, lineage = trace.inside.get(span.id), lineage_of(span, [span, *ancestors])
+        around = [above for above in ancestors if above.kind in (Kind.AGENT, Kind.TOOL)][:1]
+        around = [above for above in around if above.kind is Kind.AGENT]
         stopped = span.interrupted or (early and (early.traced[-1].call.paused or span.error is not None))
         self._infer_turns(trace, span.id)
         wraps_agents = span.holds_turns or span.id in trace.around_agents
         trace.around_agents.discard(span.id)
         if len(trace.around_agents) < MAX_WAITING_SPANS:
-            trace.around_agents.update(lineage.runs[1:2])
+            trace.around_agents.update(run.id for run in around)
         if span.framework not in frameworks.ALWAYS_TRACE_THE_MODEL and not trace.has_models:
             if not stopped and not wraps_agents:
                 answer = self._draft(trace, span, Response(), lineage).finish()

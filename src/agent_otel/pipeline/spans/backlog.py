@@ -4,13 +4,26 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from agent_otel.pipeline.spans.facts import Fact, Kind
 from agent_otel.pipeline.spans.lineage import Find, ancestors_of, in_order_of_ending
 
 GRACE_SECONDS = 1.0
+PATIENCE_SECONDS = 30.0
 MAX_HELD = 5_000
 MAX_OUTLIVED = 5_000
+
+
+class Ending(NamedTuple):
+    """How a span's end stood to the spans still running."""
+
+    in_order: bool = True
+    outlived: bool = False
+    """Some of its children are still running."""
+    is_last: bool = False
+    """No running span can add to its turn."""
+    under_blank: bool = False
 
 
 @dataclass(slots=True)
@@ -22,6 +35,11 @@ class Held:
     conversations: set[Hashable] = field(default_factory=set)
     in_order: bool = True
     has_work: bool = False
+    under_blank: bool = False
+    """A running span above them has yet to say whether it is an agent or a tool."""
+
+    def is_due(self, now: float, grace: float) -> bool:
+        return now - self.since >= (PATIENCE_SECONDS if self.under_blank else grace)
 
 
 class Backlog:
@@ -34,14 +52,15 @@ class Backlog:
         """Spans that ended before their children, which still need them as ancestors."""
         self._size = 0
 
-    def add(self, span: Fact, now: float, *, in_order: bool, outlived: bool = False) -> Held:
+    def add(self, span: Fact, now: float, ending: Ending) -> Held:
         held = self.traces.get(span.trace) or self.traces.setdefault(span.trace, Held(now))
         self._size += span.id not in held.spans
         held.spans[span.id] = span
-        held.in_order &= in_order and not outlived
+        held.in_order &= ending.in_order and not ending.outlived
+        held.under_blank = ending.under_blank
         held.has_work |= span.kind in (Kind.MODEL, Kind.TOOL)
         held.conversations |= {span.conversation, span.block and span.block.key} - {None}
-        if outlived:
+        if ending.outlived:
             self._outlived[span.trace, span.id] = span
             if len(self._outlived) > MAX_OUTLIVED:
                 self._outlived.popitem(last=False)
@@ -53,6 +72,19 @@ class Backlog:
 
     def where(self, test: Callable[[Held], bool]) -> list[Hashable]:
         return [trace for trace, held in self.traces.items() if test(held)]
+
+    def ready_with(self, ended: Held) -> list[Hashable]:
+        """The traces to assemble now that a run has ended: its own, and earlier ones of its conversation."""
+        related = [
+            (trace, held)
+            for trace, held in self.traces.items()
+            if held is ended
+            or not held.conversations.isdisjoint(ended.conversations)
+            or not (ended.conversations or held.in_order)  # a resumed run may have lost its id
+        ]
+        if not all(held.in_order for _, held in related):
+            return []
+        return [trace for trace, held in related if not held.under_blank]
 
     def take(self, traces: Iterable[Hashable]) -> Iterator[tuple[Fact, list[Fact]]]:
         """Each span with its ancestors, in the order of their ends."""

@@ -28,7 +28,7 @@ class Traced:
         stopped = self.call.paused or self.span.interrupted
         return not stopped and (self.span.error is not None or self.call.result.is_error)
 
-    def is_same_call(self, other: "Traced") -> bool:
+    def is_same_call(self, other: "Traced", of_one_response: bool) -> bool:
         """Whether both are attempts at one request, or two instrumentors' reports of one attempt."""
         mine, theirs = self.call, other.call
         if mine.name != theirs.name:
@@ -37,6 +37,8 @@ class Traced:
             return False
         if self.span.scope != other.span.scope and self.span.overlaps_wholly(other.span):
             return True
+        if not (of_one_response or theirs.paused or self.span.overlaps_wholly(other.span)):
+            return False  # ids are reused from one response to the next
         # Some providers give all their calls one id.
         differ = mine.arguments.complete and theirs.arguments.complete and mine.arguments != theirs.arguments
         return mine.id is not None and mine.id == theirs.id and not differ
@@ -45,9 +47,10 @@ class Traced:
 class Calls:
     """The tool spans of one turn, with each call once."""
 
-    __slots__ = ("_merged", "_unsure", "traced")
+    __slots__ = ("_merged", "_of_one_response", "_unsure", "traced")
 
-    def __init__(self) -> None:
+    def __init__(self, *, of_one_response: bool = False) -> None:
+        self._of_one_response = of_one_response
         self.traced: list[Traced] = []
         self._merged: set[tuple[Traced, str]] = set()
         self._unsure: list[Traced] = []
@@ -67,7 +70,7 @@ class Calls:
                 self.traced[n] = old if old.failed else new
                 return
             # One report of each layer makes a pair, even among parallel calls of one tool.
-            if (old, new.span.scope) not in self._merged and new.is_same_call(old):
+            if (old, new.span.scope) not in self._merged and new.is_same_call(old, self._of_one_response):
                 stacked = new.span.scope != old.span.scope
                 kept = self.traced[n] = better(old, new) if stacked else new
                 if stacked:

@@ -73,17 +73,22 @@ def identify(span: RawSpan) -> Fact:
         elif fact.kind is Kind.AGENT and fact.agent is None:
             name = written.get("traceloop.entity.name") or span.name.removeprefix("invoke_agent").strip()
             fact.agent = word(name)
+    elif frameworks.traces_agents(span.scope):
+        fact.kind, fact.framework = Kind.FRAME, frameworks.framework_of(span)
     if isinstance(conversation, str | int) and (reference := named(conversation)):
         fact.conversation = reference.id
     return fact
 
 
-def describe(span: RawSpan) -> Fact:
-    """All that matters of a span that has ended. Raises ValueError if its turn attributes are wrong."""
+def describe(span: RawSpan, control_flow: Sequence[type] = ()) -> Fact:
+    """All that matters of a span that has ended. Raises ValueError if its turn attributes are wrong.
+
+    `control_flow` are the application's own exceptions that are not failures.
+    """
     fact = identify(span)
     if fact.kind in (Kind.OTHER, Kind.FRAME):
         return fact
-    flow = _read_ending(fact, span)
+    flow = _read_ending(fact, span, control_flow)
     if fact.kind is Kind.TOOL:
         fact.execution = _execution(fact, span, flow)
         fact.kind = Kind.FRAME if fact.execution is None else Kind.TOOL
@@ -115,7 +120,7 @@ def _kind(span: RawSpan, metadata: Mapping[str, Any]) -> Kind:
     return Kind.MODEL if span.name == "call_llm" else Kind.FRAME
 
 
-def _read_ending(fact: Fact, span: RawSpan) -> Flow | None:
+def _read_ending(fact: Fact, span: RawSpan, control_flow: Sequence[type]) -> Flow | None:
     """The status decides, not an exception event: pauses and handled errors leave those too."""
     raised: Mapping[str, Any] = next(
         (fields for name, fields in reversed(span.events) if name == "exception"), {}
@@ -125,6 +130,8 @@ def _read_ending(fact: Fact, span: RawSpan) -> Flow | None:
     # With no type at all, the status text often starts with the exception's name.
     flows = map(flow_named, names or re.findall(r"^[\w.]+(?=[:(])", span.status_text[:MAX_NAME]))
     flow = next((flow for flow in flows if flow is not Flow.FAILURE), None)
+    if any(_is_among(name.rpartition(".")[2], control_flow) for name in names):
+        return Flow.HANDOFF
     if flow is not None:
         fact.interrupted = flow in (Flow.PAUSE, Flow.CANCELLED)
     elif span.failed or declared:
@@ -132,6 +139,10 @@ def _read_ending(fact: Fact, span: RawSpan) -> Flow | None:
         message = raised.get("exception.message") or span.status_text
         fact.message = message[: failures.MAX_MESSAGE] if isinstance(message, str) and message else None
     return flow
+
+
+def _is_among(name: str, kinds: Sequence[type]) -> bool:
+    return any(kind.__name__ == name or _is_among(name, kind.__subclasses__()) for kind in kinds)
 
 
 def _execution(fact: Fact, span: RawSpan, flow: Flow | None) -> Execution | None:
@@ -146,6 +157,8 @@ def _execution(fact: Fact, span: RawSpan, flow: Flow | None) -> Execution | None
     )
     if (returned := _first(written, _RESULT, UNSEEN)) is not UNSEEN:
         call = call._replace(result=messages.result_of(frameworks.langchain_result(decoded(returned))))
+    if span.scope == ours.SCOPE_NAME:  # already judged, perhaps by the application's own predicate
+        return call._replace(result=call.result._replace(is_error=False))
     quirk = frameworks.TOOL_QUIRKS.get(fact.framework)
     return call if quirk is None else quirk(fact, span, call)
 

@@ -32,7 +32,7 @@ class Draft:
     agent: str
     trace: Hashable
     """Where its next span is expected. A resumed run has a new trace."""
-    calls: Calls = field(default_factory=Calls)
+    calls: Calls = field(default_factory=lambda: Calls(of_one_response=True))
     error: str | None = None
     parked: bool = False
     """No running span holds it open. It waits for a resumed run or for the next request."""

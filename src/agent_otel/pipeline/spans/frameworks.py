@@ -51,6 +51,10 @@ def framework_of_scope(scope: str) -> str | None:
     return next((framework for part, framework in _BY_SCOPE.items() if part in name), None)
 
 
+def traces_agents(scope: str) -> bool:
+    return scope.startswith("openinference") or framework_of_scope(scope) is not None
+
+
 def framework_of(span: RawSpan) -> str | None:
     if span.scope:
         return framework_of_scope(span.scope)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agent_otel.engine.turns import ToolCall
 from agent_otel.pipeline.spans.calls import Calls, Traced, as_calls, untraced_call
 from agent_otel.pipeline.spans.facts import Fact, Request, Response
+from agent_otel.pipeline.spans.running import Running
 from agent_otel.tracing.scopes import Scope
 from agent_otel.tracing.tool_scope import ToolScope
 from agent_otel.tracing.turn_scope import TurnScope
@@ -26,23 +27,23 @@ class DeclaredTurn:
     _requests: tuple[Request, ...] = ()
     _asked_at: float = 0.0
 
-    def add(self, span: Fact, scope: Scope | None) -> None:
+    def add(self, span: Fact, entry: Running) -> None:
         shift = self.turn.recorder.clock() - time.time()
         span.started, span.ended = span.started + shift, span.ended + shift
-        if span.execution is not None and not (isinstance(scope, ToolScope) and _is_for(scope, span)):
-            self._add_tool(Traced(span, span.execution))
+        if span.execution is not None and not _is_for(entry.scope, span):
+            self._add_tool(Traced(span, span.execution), entry.own_tool)
         elif span.response is not None:
             self._add_model(span, span.response)
 
-    def _add_tool(self, traced: Traced) -> None:
+    def _add_tool(self, traced: Traced, own_tool: str | None) -> None:
         before = list(self._spans.traced)
         self._spans.add(traced)
         if len(self._spans.traced) > len(before):
-            self._record(traced, self._decorated_call(traced))
+            self._record(traced, self._decorated_call(traced, own_tool))
             return
         for old, new in zip(before, self._spans.traced, strict=True):
             if old is not new:
-                own = old.call.own or self._decorated_call(new)
+                own = old.call.own or self._decorated_call(new, own_tool)
                 if (stale := self._added.pop(old, None)) is not None:
                     self.turn.calls[:] = [call for call in self.turn.calls if call is not stale]
                 self._record(new, own)
@@ -57,20 +58,19 @@ class DeclaredTurn:
             self._added[traced] = self._explained[id(call)] = call
             self.turn.add_call(call)
 
-    def _decorated_call(self, traced: Traced) -> ToolCall | None:
-        """The record that our decorator has already made of this call."""
+    def _decorated_call(self, traced: Traced, own_tool: str | None) -> ToolCall | None:
+        """The record that our decorator has already made of this call, perhaps by another name."""
         span = traced.span
         within = [
             call
             for call in self.turn.calls
-            if id(call) not in self._explained
-            and span.started - _SLACK_SECONDS <= (call.started or 0.0)
-            and span.started <= (call.ended or 0.0) + _SLACK_SECONDS / 10
+            if id(call) not in self._explained and span.started - _SLACK_SECONDS <= (call.started or 0.0)
         ]
-        return next((call for call in reversed(within) if call.name == traced.call.name), None)
+        return next((call for call in reversed(within) if call.name in (traced.call.name, own_tool)), None)
 
     def _add_model(self, span: Fact, response: Response) -> None:
         """A call that left no span still shows in the next prompt."""
+        self.turn.heard = response.reply or self.turn.heard
         if span.started < self._asked_at:
             self._requests = self._requests or response.requests  # a second report of the same response
             return
@@ -84,9 +84,12 @@ class DeclaredTurn:
             elif (result := (response.results or {}).get(request.id or "")) is not None:
                 self.turn.add_call(untraced_call(request, result)._replace(started=self._asked_at))
         self._requests, self._asked_at = response.requests, span.ended
-        self._spans, self._added = Calls(), {}  # the next response may use the same call ids
+        self._spans, self._added = (
+            Calls(of_one_response=True),
+            {},
+        )  # the next response may use the same call ids
 
 
-def _is_for(scope: ToolScope, span: Fact) -> bool:
+def _is_for(scope: Scope | None, span: Fact) -> bool:
     """Whether our own tool span lies around the foreign one, for the same call."""
-    return scope.open and scope.spec.name == span.tool
+    return isinstance(scope, ToolScope) and scope.open and scope.spec.name == span.tool

@@ -74,7 +74,8 @@ def lineage_of(fact: Fact, ancestors: list[Fact]) -> Lineage:
     near = list(takewhile(lambda above: above.kind is not Kind.TOOL, ancestors))
     far = ancestors[len(near) :]
     agents = [above for above in near if above.kind is Kind.AGENT]
-    runs = agents or [above for above in near if above.kind is Kind.FRAME][-1:] or far[:1]
+    outermost = [above for above in near if above.kind in (Kind.AGENT, Kind.FRAME)][-1:]
+    runs = dict.fromkeys(agents + outermost) or far[:1]
     own_work = takewhile(lambda above: above.kind is not Kind.AGENT, near)
     workflows = [span.workflow for span in (fact, *ancestors) if span.workflow]
     agent, caller = fact.agent or _agent(agents), _agent(far)

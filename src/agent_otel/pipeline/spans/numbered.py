@@ -58,30 +58,29 @@ def calls_of(numbering: Numbering, traced: Sequence[ToolCall]) -> tuple[ToolCall
     """The turn's attributes say how many calls there were. Tool spans, if any, say how each went."""
     names, errors = numbering.tool_names, numbering.tool_errors
     if names is None or len(traced) > len(names) >= attributes.MAX_TOOL_NAMES:
-        calls, untraced = list(traced), list[str]()
-    else:
-        calls, untraced = _named(names, traced)
+        names = tuple(call.name for call in traced)
     if errors is None:
-        return (*calls, *map(tool_call, untraced))
+        errors = sum(call.error is not None for call in traced)
+    elif errors > len(names):
+        names += (UNNAMED,) * (min(errors, MAX_CALLS) - len(names))
+    calls, untraced = _listed(names, errors, traced)
     unplaced = errors - sum(call.error is not None for call in calls)
-    if unplaced < 0:  # the application's own predicate had the last word
-        returned = [n for n, call in enumerate(calls) if call.error == RETURNED_ERROR]
-        for n in returned[:-unplaced]:
-            calls[n] = calls[n]._replace(error=None, failure=None, fault=None)
-    elif names is None:
-        untraced = [UNNAMED] * min(unplaced, MAX_CALLS) if not calls else []
-    if unplaced > len(untraced):  # some span that shows no failure belongs to a call that failed
+    if unplaced > len(untraced):  # some span that shows no failure is of a call that failed
         untraced += [call.name for call in calls if call.error is None]
         calls = [call for call in calls if call.error is not None]
-    return (*calls, *_with_failures(untraced, max(unplaced, 0)))
+    return (*calls, *_with_failures(untraced, unplaced))
 
 
-def _named(names: Sequence[str], traced: Sequence[ToolCall]) -> tuple[list[ToolCall], list[str]]:
-    """A span that the turn does not list was a pause, which never has an error."""
+def _listed(
+    names: Sequence[str], errors: int, traced: Sequence[ToolCall]
+) -> tuple[list[ToolCall], list[str]]:
+    """The spans of the listed calls, and the names left over. Other spans are pauses or second reports."""
     wanted, kept = Counter(names), set()
     for n in sorted(range(len(traced)), key=lambda n: (traced[n].error is None, -n)):
-        if wanted[traced[n].name] > 0:
+        failed = traced[n].error is not None
+        if wanted[traced[n].name] > 0 and errors >= failed:
             wanted[traced[n].name] -= 1
+            errors -= failed
             kept.add(n)
     calls = [traced[n] for n in sorted(kept)]
     return calls, list(wanted.elements()) if calls else list(names)

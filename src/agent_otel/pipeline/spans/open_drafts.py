@@ -133,7 +133,9 @@ def _claim(draft: Draft, traced: Traced, lineage: Lineage) -> tuple[bool, ...]:
         call_id is not None and any(request.id == call_id for request in draft.response.requests),
         same_run,
         # Some instrumentations lose a span's parent, or put the model one level below its tools.
-        (not lineage.runs or lineage.run in draft.lineage.runs) and not draft.lineage.tool,
+        not lineage.runs
+        or lineage.run in draft.lineage.runs
+        or (asked and draft.lineage.run in lineage.runs),
         not draft.lineage.runs and draft.expects(traced),
         lineage.agent == draft.agent,
         asked,

@@ -10,8 +10,10 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
+from agent_otel.pipeline.spans.backlog import Ending
 from agent_otel.pipeline.spans.dialects import MARKERS
-from agent_otel.pipeline.spans.facts import RawSpan
+from agent_otel.pipeline.spans.facts import Kind, RawSpan
+from agent_otel.pipeline.spans.frameworks import traces_agents
 from agent_otel.tracing.runtime import RECORDER_KEY
 from agent_otel.tracing.scopes import SCOPE_KEY, Scope, open_turn_in
 from agent_otel.tracing.turn_scope import TurnScope
@@ -28,8 +30,8 @@ class Running:
     """What is known of a span only as it starts. Its attributes are read later, as many come late."""
 
     __slots__ = (
-        "children", "holds_turns", "in_order", "matters", "parent", "recorder", "scope", "span", "thread",
-        "turn",
+        "children", "holds_turns", "in_order", "matters", "own_tool", "parent", "recorder", "scope", "span",
+        "thread", "turn",
     )  # fmt: skip
 
     def __init__(self, span: ReadableSpan, parent: Key | None) -> None:
@@ -41,10 +43,16 @@ class Running:
         self.matters = False
         """A span that we read lies below it."""
         self.holds_turns = False
+        self.own_tool: str | None = None
+        """The decorated tool that ran directly inside."""
         self.recorder: object = None
         self.scope: Scope | None = None
         self.turn: TurnScope | None = None
         self.thread = 0
+
+    @property
+    def is_of_framework(self) -> bool:
+        return is_marked(self.span) or is_blank(self.span)
 
 
 class RunningSpans:
@@ -71,7 +79,7 @@ class RunningSpans:
                 entry.recorder = source.get(RECORDER_KEY) or entry.recorder
                 if (scope := source.get(SCOPE_KEY)) is not None:
                     entry.scope, entry.turn = scope, open_turn_in(source) or entry.turn  # type: ignore[assignment]
-        entry.in_order = above is not None or parent is None or parent.is_remote or entry.scope is not None
+        entry.in_order = above is not None or parent is None or entry.scope is not None
         self.by_key[context.trace_id, context.span_id] = entry
         if len(self.by_key) > MAX_RUNNING:  # spans that are never ended
             self.by_key.popitem(last=False)
@@ -86,6 +94,17 @@ class RunningSpans:
             if entry.holds_turns:
                 above.holds_turns = True
         return entry, above
+
+    def ending(self, entry: Running, above: Running | None, kind: Kind) -> Ending:
+        parent = entry.span.parent
+        is_entry_point = parent is None or (parent.is_remote and kind not in (Kind.MODEL, Kind.TOOL))
+        frames = [each.span for each in self.upward(entry.parent) if each.is_of_framework]
+        return Ending(
+            is_entry_point or (entry.in_order and (above is not None or entry.scope is not None)),
+            bool(entry.children),
+            not frames and not (above and above.children),
+            any(map(is_blank, frames)),
+        )
 
     def upward(self, key: Key | None) -> Iterator[Running]:
         for _ in range(MAX_DEPTH):
@@ -106,11 +125,17 @@ class RunningSpans:
 
 def parent_of(span: ReadableSpan) -> Key | None:
     parent = span.parent
-    return None if parent is None or parent.is_remote else (parent.trace_id, parent.span_id)
+    return None if parent is None else (parent.trace_id, parent.span_id)
 
 
 def is_marked(span: ReadableSpan) -> bool:
     return not MARKERS.isdisjoint(span.attributes or ())
+
+
+def is_blank(span: ReadableSpan) -> bool:
+    """Whether a running span is a framework's, and will say what it is only as it ends."""
+    scope = span.instrumentation_scope
+    return scope is not None and traces_agents(scope.name) and not is_marked(span)
 
 
 def raw_span(span: ReadableSpan, service: str) -> RawSpan:

@@ -21,12 +21,14 @@ class SpanLog:
 
     def __init__(self) -> None:
         self._spans: dict[tuple[Hashable, Hashable], Fact] = {}
+        self._evaluated: set[Fact] = set()
 
     def add(self, record: object) -> None:
         """Raises ValueError, and keeps nothing of the record, if it is broken."""
-        spans = (span for span in spans_in(record) if EVALUATION_TRAFFIC not in span.attributes)
-        for fact in list(map(describe, spans)):
-            self._spans.setdefault((fact.trace, fact.id), fact)
+        for span, fact in [(span, describe(span)) for span in spans_in(record)]:
+            kept = self._spans.setdefault((fact.trace, fact.id), fact)
+            if EVALUATION_TRAFFIC in span.attributes:
+                self._evaluated.add(kept)
 
     def items(self) -> Iterator[Step | End]:
         turns = self._assemble()
@@ -49,7 +51,8 @@ class SpanLog:
         assembler = Assembler(turns.append)
         for span, ancestors in in_order_of_ending(self._spans.values(), self._ancestors):
             assembler.expire(span.ended)
-            assembler.add(span, ancestors, span.ended)
+            if self._evaluated.isdisjoint((span, *ancestors)):
+                assembler.add(span, ancestors, span.ended)
         assembler.close_all()
         return turns
 
