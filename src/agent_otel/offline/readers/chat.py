@@ -67,7 +67,7 @@ class ChatLog:
                 transcript.add(message)
             except ValueError as error:
                 raise ValueError(f"message {number} {error}") from None
-        self._hold(_Held(name, len(messages), list(transcript.take(ended=True))))
+        self._hold(_Held(name, len(messages), transcript.take(ended=True)))
         return list(self._release(HELD_TURNS))
 
     def add_message(self, message: Mapping[str, Any], file: Hashable) -> list[Step | End]:

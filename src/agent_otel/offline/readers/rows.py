@@ -13,7 +13,7 @@ from agent_otel.engine.turns import Flags, ToolCall, Turn
 from agent_otel.offline.errors import quoted
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.readers.facts import as_list, read_facts
-from agent_otel.offline.readers.transcripts import outcome_of
+from agent_otel.offline.readers.messages import outcome_of
 from agent_otel.offline.tables import column_name, renamed
 from agent_otel.offline.values import as_time, flag, identifier, whole_number
 
