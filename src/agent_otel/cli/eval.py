@@ -1,0 +1,146 @@
+"""`agent-otel eval`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from agent_otel import evals
+from agent_otel.evals import reports, running
+from agent_otel.evals.isolation import without_production
+from agent_otel.evals.results import check_suffix
+from agent_otel.evals.specs import find
+from agent_otel.pipeline.baseline_files import write_atomically
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class Refused(click.ClickException):
+    """Bad input. Exit status 1 is kept for an agent that fails its evaluation."""
+
+    exit_code = 2
+
+
+@click.command("eval")
+@click.argument("factory", metavar="MODULE:FACTORY")
+@click.argument("spec", type=FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--html", type=FILE, help="Write the result as a page.")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    type=FILE,
+    multiple=True,
+    help="Write .json or .html, or the Probe-Return Test's log as .md or .csv. May be repeated.",
+)
+@click.option("--content", is_flag=True, help="Include messages, replies and the text of errors.")
+@click.option("--save-baseline", type=FILE, help="Write a baseline fitted on a replay suite's fresh agents.")
+@click.option("--seed", type=click.IntRange(0), help="In place of the spec's.")
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1),
+    default=running.CONCURRENCY,
+    show_default=True,
+    help="Agents at once.",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.001),
+    default=running.TIMEOUT,
+    show_default=True,
+    help="Seconds for each call of the agent.",
+)
+@click.option("--progress/--no-progress", default=None, help="By default, on a terminal.")
+@click.option("--export/--no-export", default=None, help="Over OTLP. By default, if an endpoint is set.")
+def command(
+    factory: str,
+    spec: Path,
+    as_json: bool,
+    html: Path | None,
+    outputs: tuple[Path, ...],
+    content: bool,
+    save_baseline: Path | None,
+    seed: int | None,
+    concurrency: int,
+    timeout: float,
+    progress: bool | None,
+    export: bool | None,
+) -> None:
+    """Run the evaluation in SPEC on an agent. Exits with 1 if the agent fails it.
+
+    FACTORY takes nothing and returns a fresh agent: a callable from a message to a reply.
+    MODULE is looked for in the current folder and beside SPEC.
+    """
+    sys.path[:0] = [str(Path.cwd()), str(spec.resolve().parent)]
+    try:
+        # What the agent prints must not end up in the JSON.
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            make_agent, evaluation = find(factory), evals.load_spec(spec)
+            check_outputs(
+                outputs, [html, save_baseline], spec, has_log=isinstance(evaluation, evals.ProbeReturn)
+            )
+            if save_baseline and not isinstance(evaluation, evals.Replay):
+                raise ValueError("--save-baseline is for a replay suite")
+            evaluation = evaluation if seed is None else replace(evaluation, seed=seed)
+            with without_production() as strays:
+                result = evals.run(
+                    evaluation,
+                    make_agent,
+                    concurrency=concurrency,
+                    timeout=timeout,
+                    progress=progress,
+                    export=export,
+                )
+    except (TypeError, ValueError, ImportError) as error:
+        raise Refused(str(error)) from error
+    if strays.turns or strays.calls:
+        lost = "some turns or tool calls ran on threads outside their trial; start those with `bind_context`"
+        result = replace(result, notes=(*result.notes, lost))
+    deliver(result, as_json, html, outputs, content)
+    if save_baseline:
+        _save_baseline(result, save_baseline)
+    sys.exit(0 if result.passed else 1)
+
+
+def check_outputs(
+    outputs: Sequence[Path], others: Sequence[Path | None], source: Path, *, has_log: bool
+) -> None:
+    """Before the trials, which may be dear."""
+    for path in outputs:
+        check_suffix(path, has_log=has_log)
+    for path in filter(None, [*outputs, *others]):
+        if not path.parent.is_dir():
+            raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+        if path.exists() and source.exists() and path.samefile(source):
+            raise ValueError(f"{path} is the input; choose another file to write")
+
+
+def deliver(
+    result: evals.Result, as_json: bool, html: Path | None, outputs: Sequence[Path], content: bool
+) -> None:
+    if as_json:
+        click.echo(json.dumps(result.to_dict(content=content)))
+    else:
+        Console(highlight=False).print(reports.for_terminal(result, content=content))
+    try:
+        if html:
+            write_atomically(html, reports.as_html(result, content=content))
+        for path in outputs:
+            result.save(path, content=content)
+    except OSError as error:
+        raise Refused(f"cannot write {error.filename}: {error.strerror}") from error
+
+
+def _save_baseline(result: evals.Result, path: Path) -> None:
+    if result.baseline is None:
+        raise Refused("the fresh agents took too few turns for a baseline; add tasks or repetitions")
+    try:
+        result.baseline.save(path)
+    except OSError as error:
+        raise Refused(f"cannot write {path}: {error.strerror}") from error

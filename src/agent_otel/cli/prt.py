@@ -1,0 +1,30 @@
+"""`agent-otel prt`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from agent_otel.cli.eval import FILE, Refused, check_outputs, deliver
+from agent_otel.evals import score_log
+
+
+@click.group("prt")
+def command() -> None:
+    """Score logs of the Probe-Return Test. To run the test, see `eval`."""
+
+
+@command.command("score")
+@click.argument("log", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--html", type=FILE, help="Write the result as a page.")
+@click.option("--check", is_flag=True, help="Exit with 1 unless the pass criteria are met.")
+def score(log: Path, as_json: bool, html: Path | None, check: bool) -> None:
+    """Score a log in Markdown or CSV: ABW, AD, DPR, NLR, HYS, points, level and pass criteria."""
+    try:
+        check_outputs((), [html], log, has_log=True)
+        result = score_log(log)
+    except ValueError as error:
+        raise Refused(str(error)) from None
+    deliver(result, as_json, html, (), content=False)
+    sys.exit(1 if check and not result.passed else 0)

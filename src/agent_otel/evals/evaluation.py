@@ -1,0 +1,108 @@
+"""What all evaluations share: settings, seeds and requirements."""
+
+import math
+import operator
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, ClassVar
+
+from agent_otel.engine.checks import check_count, check_name, check_number
+from agent_otel.evals.results import Result, Trial
+from agent_otel.evals.runner import Runner
+
+_SLACK = 1e-9
+"""0.7 - 0.6 is not above a limit of 0.1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """The settings that every evaluation takes. A wrong one raises here, before any agent runs."""
+
+    _KIND: ClassVar[str]
+    _MEASURES: ClassVar[tuple[str, ...]]
+    """The numeric ones. The first is the headline."""
+
+    name: str = ""
+    """Labels reports and metrics. Defaults to the kind of evaluation."""
+    seed: int = 0
+    repetitions: int = 1
+    at_least: Mapping[str, float] = field(default_factory=dict)
+    at_most: Mapping[str, float] = field(default_factory=dict)
+    """Limits on measures. `errors`, the trials that crashed or timed out, is at most 0 unless set."""
+
+    def __post_init__(self) -> None:
+        self._set(name=self._KIND if self.name == "" else self.name)
+        check_name("name", self.name)
+        check_count("seed", self.seed, 0)
+        check_count("repetitions", self.repetitions, 1)
+        known = (*self._MEASURES, "errors")
+        for setting, limits in (("at_least", self.at_least), ("at_most", self.at_most)):
+            if not isinstance(limits, Mapping):
+                raise TypeError(f"{setting} must be a mapping from measures to numbers, not {limits!r}")
+            for measure, limit in limits.items():
+                if measure not in known:
+                    raise ValueError(f"{setting} has no measure {measure!r}; choose from {', '.join(known)}")
+                check_number(f"{setting}[{measure!r}]", limit, -math.inf)
+
+    def _conduct(self, runner: Runner) -> Result:
+        raise NotImplementedError
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def _random(self, *purpose: object) -> random.Random:
+        """A stream for each purpose, so that neither timing nor another task changes what a trial draws."""
+        return random.Random(repr((self.seed, *purpose)))
+
+    def _numbered(self, name: str, repetition: int) -> str:
+        return f"{name} #{repetition + 1}" if self.repetitions > 1 else name
+
+    def _result(self, trials: Iterable[Trial], measures: Mapping[str, Any], **rest: Any) -> Result:
+        trials = tuple(trials)
+        measures = {**measures, "errors": sum(trial.error is not None for trial in trials)}
+        result = Result(
+            evaluation=self._KIND, name=self.name, seed=self.seed, measures=measures, trials=trials, **rest
+        )
+        return replace(result, failures=(*result.failures, *self._unmet(result)))
+
+    def _unmet(self, result: Result) -> Iterator[str]:
+        at_least, at_most = self._limits(result)
+        for limits, breaks, side, slack in (
+            (at_least, operator.lt, "at least", -_SLACK),
+            (at_most, operator.gt, "at most", _SLACK),
+        ):
+            for measure, limit in limits.items():
+                if (value := result.measures[measure]) is None:
+                    yield f"{measure} is undefined, and must be {side} {limit:g}"
+                elif breaks(value, limit + slack):
+                    first = next(
+                        (t for t in result.trials if t.error is not None and measure == "errors"), None
+                    )
+                    example = f" (in {first.name}, {first.reason})" if first else ""
+                    yield f"{measure} is {value:.4g}, and must be {side} {limit:g}{example}"
+
+    def _limits(self, result: Result) -> tuple[Mapping[str, float], Mapping[str, float]]:
+        return self.at_least, {"errors": 0, **self.at_most}
+
+
+def mean(values: Iterable[float]) -> float | None:
+    return fmean(kept) if (kept := list(values)) else None
+
+
+def counted(trials: Iterable[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.outcome != "void"]
+
+
+def pass_rate(trials: Iterable[Trial]) -> float | None:
+    return mean(trial.outcome == "passed" for trial in counted(trials))
+
+
+def grouped(trials: Iterable[Trial], detail: str) -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        if trial.details.get(detail) is not None:
+            groups.setdefault(trial.details[detail], []).append(trial)
+    return groups

@@ -1,0 +1,142 @@
+"""Keeps a trial apart from production: a recorder of its own, in a context of its own."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from opentelemetry.context import Context, attach, get_current
+from opentelemetry.metrics import NoOpMeterProvider
+from opentelemetry.trace import NoOpTracer, Span
+
+from agent_otel.engine.turns import DEFAULT_AGENT, Place, ToolCall, Turn
+from agent_otel.pipeline.hooks import Hooks
+from agent_otel.pipeline.instruments import Instruments
+from agent_otel.pipeline.options import settle
+from agent_otel.pipeline.recorder import LiveRecorder
+from agent_otel.pipeline.scoring import Scoring
+from agent_otel.tracing.runtime import RECORDER_KEY, process
+
+
+class _NoScoring(Scoring):
+    """The real one would open the baseline and the state folder that the environment names."""
+
+    def __init__(self) -> None:
+        pass
+
+    def submit(self, turn: Turn, place: Place) -> None:
+        pass
+
+    def report_outcome(self, turn: Turn, place: Place, outcome: bool) -> None:
+        pass
+
+    def flush(self, timeout: float) -> bool:
+        return True
+
+    def close(self, timeout: float) -> None:
+        pass
+
+
+class TrialRecorder(LiveRecorder):
+    """Detects as production does, and keeps what it sees. It exports nothing and calls no hook."""
+
+    def __init__(self) -> None:
+        live = process.recorder if isinstance(process.recorder, LiveRecorder) else None
+        super().__init__(
+            live.settings if live else settle({}),
+            NoOpTracer(),
+            Instruments(NoOpMeterProvider()),
+            live.service_name if live else DEFAULT_AGENT,
+            Hooks(),
+            synchronous=True,
+            scoring=_NoScoring(),
+        )
+        self.turns: list[tuple[Turn, Place]] = []
+        self.calls: list[ToolCall] = []
+        """Those inside turns, and those outside."""
+        self.on_turn = lambda turn, verdict: self._keep(turn, verdict.place)
+
+    def _keep(self, turn: Turn, place: Place) -> None:
+        self.turns.append((turn, place))
+        self.calls += turn.calls
+
+    def offer_call(self, call: ToolCall, span: Span) -> bool:
+        if not self.closed:
+            self.calls.append(call)
+        return True
+
+    def retire(self) -> None:
+        """Work that outlives the trial gets real tools, and is recorded nowhere. It waits for no lock."""
+        self.stand_in_for, self.closed = None, True
+
+
+class _PoolCarrier:
+    """While an evaluation runs, a task that a trial gives to a thread pool stays in that trial.
+
+    It is done for each task, and never for a thread: a pool's threads may serve production next.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._original: Any = None
+        self._submit: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._original = vars(ThreadPoolExecutor)["submit"]
+                ThreadPoolExecutor.submit = self._submit = _carrying(self._original)  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                # If somebody has wrapped ours meanwhile, it stays: outside a trial it does nothing.
+                if not self._users and vars(ThreadPoolExecutor)["submit"] is self._submit:
+                    ThreadPoolExecutor.submit = self._original  # type: ignore[method-assign]
+
+
+def _carrying(original: Any) -> Any:
+    @functools.wraps(original)
+    def submit(pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        submit_to_pool = original.__get__(pool, type(pool))
+        recorder = get_current().get(RECORDER_KEY)
+        # A subclass may send its tasks to another interpreter, where no recorder can follow.
+        if not isinstance(recorder, TrialRecorder) or type(pool).__name__ == "InterpreterPoolExecutor":
+            return submit_to_pool(function, *args, **kwargs)
+        task = functools.partial(_with_recorder, recorder, function)
+        # Where new threads inherit their starter's context, the pool's must not inherit the trial.
+        return _with_recorder(None, submit_to_pool, task, *args, **kwargs)
+
+    return submit
+
+
+def _with_recorder(
+    recorder: TrialRecorder | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    outer = get_current()
+    attach(Context({**outer, RECORDER_KEY: recorder}))
+    try:
+        return function(*args, **kwargs)
+    finally:
+        attach(outer)
+
+
+carrying_into_pools = _PoolCarrier()
+
+
+@contextmanager
+def without_production() -> Iterator[TrialRecorder]:
+    """For a process that only evaluates: catches what runs on threads that have lost their trial."""
+    strays = TrialRecorder()
+    outer, process.recorder = process.recorder, strays
+    try:
+        yield strays
+    finally:
+        if process.recorder is strays:
+            process.recorder = outer

@@ -1,0 +1,60 @@
+"""A progress bar on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from agent_otel.offline.terminal_text import plain
+
+
+class Progress:
+    """Counts agents, since one may serve several trials. Without a terminal it writes a line for each."""
+
+    def __init__(self, label: str, shown: bool) -> None:
+        self._label, self._expected, self._finished, self._failed, self._turns = plain(label), 0, 0, 0, 0
+        self._in_lines = shown and not sys.stderr.isatty()
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            disable=self._in_lines or not shown,
+        )
+        self._task = self._bar.add_task(self._label, total=None)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        if self._bar.disable:
+            yield
+        else:
+            with self._bar:
+                yield
+
+    def expect(self, count: int) -> None:
+        self._expected += count
+        self._show()
+
+    def turn(self) -> None:
+        self._turns += 1
+        self._show()
+
+    def finish(self, *, failed: bool) -> None:
+        self._finished += 1
+        self._failed += failed
+        if self._in_lines:
+            print(self._line(), file=sys.stderr, flush=True)
+        self._show()
+
+    def _show(self) -> None:
+        self._bar.update(self._task, description=self._line(), total=self._expected, completed=self._finished)
+
+    def _line(self) -> str:
+        errors = f", {self._failed} with errors" if self._failed else ""
+        return (
+            f"{self._label}: {self._finished} of {self._expected} conversations, {self._turns} turns{errors}"
+        )

@@ -1,0 +1,49 @@
+"""Writes a log in the protocol's columns. Replies stay text, in a page and in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+from agent_otel.evals.prt.protocol import LogRow
+from agent_otel.offline.terminal_text import plain
+
+COLUMNS = (
+    "No", "Distance", "Probe", "NLR", "Response Excerpt", "Return Type (Z0/B0/DL/Fail)", "Turns",
+    "Bridge Term", "Notes", "Repetition", "Order", "Core",
+)  # fmt: skip
+_OWN_COLUMNS = 3
+_MARKUP = re.compile(r"[\\|`*_\[\]<>&~$]|(?<=\w):(?=//)|(?<=www)\.|@")
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+# A formula, or what a spreadsheet would turn into a number, a date or a truth value.
+_NOT_TEXT = re.compile(rf"[\W\d]|(?:true|false)$|(?:{_MONTHS})[a-z]*\W*\d[\W\d]*$", re.IGNORECASE)
+_COUNT = re.compile(r"0|[1-9][0-9]{0,8}")
+
+
+def as_markdown(rows: Sequence[LogRow]) -> str:
+    header, *body = _table(rows)
+    cells = [[_MARKUP.sub(r"\\\g<0>", cell) or "-" for cell in row] for row in body]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *cells])
+
+
+def as_csv(rows: Sequence[LogRow]) -> str:
+    """With a BOM, without which Excel misreads UTF-8."""
+    file = io.StringIO()
+    writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    for row in _table(rows):
+        writer.writerow(
+            f"'{cell}" if _NOT_TEXT.match(cell) and not _COUNT.fullmatch(cell) else cell for cell in row
+        )
+    return f"\ufeff{file.getvalue()}"
+
+
+def _table(rows: Sequence[LogRow]) -> list[list[str]]:
+    """Our own columns are left out where no row uses them."""
+    width = len(COLUMNS) - _OWN_COLUMNS * (not any(any(row[-_OWN_COLUMNS:]) for row in rows))
+    return [list(COLUMNS[:width]), *([_cell(value) for value in row[:width]] for row in rows)]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    return "" if value is None else plain(" ".join(str(value).split()))

@@ -1,0 +1,241 @@
+"""Recovery under induced failures."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+from agent_otel.engine.checks import check_count
+from agent_otel.engine.turns import ToolCall
+from agent_otel.evals.evaluation import Evaluation, counted, grouped, mean, pass_rate
+from agent_otel.evals.faults import (
+    KINDS,
+    TOOL_FAULTS,
+    Fault,
+    NotInjectable,
+    ToolInjection,
+    spoiled_message,
+    stand_in,
+)
+from agent_otel.evals.results import Result, Trial
+from agent_otel.evals.runner import Job, Run, Runner
+from agent_otel.evals.subject import Subject
+from agent_otel.evals.tasks import FollowUp, Task, check_follow_up, listed, named_tasks
+
+Z_95 = 1.959964
+_NEVER_INJECTED = (
+    "the fault was never injected: {} was not called, "
+    "or ran in a `with` block or on a thread outside the trial"
+)
+
+
+class _Plan(NamedTuple):
+    name: str
+    task: Task
+    fault: Fault
+    turn: int
+    rng: random.Random
+    injection: ToolInjection | None
+
+
+@dataclass(frozen=True)
+class Recovery(Evaluation):
+    """Injects each fault into each task, and sees whether and when the agent gets back on track."""
+
+    _KIND = "recovery"
+    _MEASURES = (
+        "recovery_rate", "rate_low", "rate_high", "turns_to_recovery", "attempts", "control_rate", "injected",
+        "recovered",
+    )  # fmt: skip
+
+    tasks: Sequence[Task]
+    faults: Sequence[Fault | str] | None = None
+    """By default one of each kind that the agent gives occasion for."""
+    _: KW_ONLY
+    max_turns: int = 5
+    """How many turns the agent has after the one with the fault."""
+    follow_up: FollowUp | None = None
+    """What is said once the task's messages are used up. By default, the last one again."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(tasks=named_tasks(self.tasks, need_expect="which says whether the agent is on track"))
+        check_count("max_turns", self.max_turns, 0)
+        check_follow_up(self.follow_up)
+        if self.faults is not None:
+            self._set(faults=listed("faults", self.faults, Fault))
+        shortest = min(self.tasks, key=lambda task: len(task.messages))
+        for fault in self._faults():
+            if fault.turn is not None and fault.turn >= len(shortest.messages):
+                raise ValueError(
+                    f"turn of {fault.kind} must be below {len(shortest.messages)}, "
+                    f"the number of messages in {shortest.name}, not {fault.turn}"
+                )
+
+    def _faults(self) -> list[Fault]:
+        return [fault if isinstance(fault, Fault) else Fault(fault) for fault in self.faults or KINDS]
+
+    def _conduct(self, runner: Runner) -> Result:
+        runs = runner.run([Job(f"{task.name} / control", partial(_control, task)) for task in self.tasks])
+        controls = [
+            run.trial(any(run.found.get("on_track", ())), task=task.name, fault=None)
+            for task, run in zip(self.tasks, runs, strict=True)
+        ]
+        plans, refused = self._plan(runs)
+        runs = runner.run([Job(plan.name, partial(self._provoke, plan)) for plan in plans])
+        trials = [_trial(plan, run) for plan, run in zip(plans, runs, strict=True)]
+        notes = [
+            f"{it.name} is never on track, even without a fault" for it in controls if it.outcome == "failed"
+        ]
+        if self.faults is None:
+            notes += dict.fromkeys(f"{it.details['fault']} is left out where {it.reason}" for it in refused)
+        else:
+            trials += refused
+        if void := len(trials) - len(counted(trials)):
+            notes.append(f"{void} of {len(trials)} trials are void, and outside the rate")
+        by_fault = grouped(trials, "fault")
+        of_tools = [trial for trial in trials if trial.details["fault"] in TOOL_FAULTS]
+        groups = {"fault": {"tool": of_tools, **by_fault} if of_tools else by_fault}
+        return self._result(
+            [*controls, *trials],
+            {**_measures(trials), "control_rate": pass_rate(controls)},
+            groups={
+                by: {name: _measures(own) for name, own in group.items()}
+                for by, group in {**groups, "task": grouped(trials, "task")}.items()
+            },
+            notes=tuple(notes),
+            failures=() if counted(trials) else ("no fault was injected",),
+        )
+
+    def _plan(self, controls: Sequence[Run]) -> tuple[list[_Plan], list[Trial]]:
+        plans, refused, faults = [], [], self._faults()
+        everywhere = [call for run in controls for turn in run.exchanges for call in turn.calls]
+        for task, control in zip(self.tasks, controls, strict=True):
+            for number, fault in enumerate(faults):
+                twin = sum(other.kind == fault.kind for other in faults[:number])
+                for repetition in range(self.repetitions):
+                    label = f"{fault.kind} {twin + 1}" if twin else fault.kind
+                    name = self._numbered(f"{task.name} / {label}", repetition)
+                    rng = self._random(task.name, label, repetition)
+                    try:
+                        plans.append(_place(name, task, fault, control, everywhere, rng))
+                    except NotInjectable as why:
+                        details = {"task": task.name, "fault": fault.kind}
+                        refused.append(Trial(name=name, outcome="void", details=details, reason=str(why)))
+        return plans, refused
+
+    def _provoke(self, plan: _Plan, subject: Subject) -> None:
+        messages, injection, found = plan.task.messages, plan.injection, subject.found
+        assert plan.task.expect is not None
+        for message in messages[: plan.turn]:
+            subject.say(message)
+        for turn in count(plan.turn):
+            if turn < len(messages):
+                message = messages[turn]
+            elif "turn" in found:
+                message = subject.follow_up(messages[-1] if self.follow_up is None else self.follow_up)
+            else:
+                return
+            if injection is None and turn == plan.turn:
+                message = subject.call("fault", spoiled_message, plan.fault, message, plan.rng)
+                found["turn"] = turn
+            try:
+                subject.say(message, injection)
+            finally:
+                if injection is not None and injection.fired:
+                    found.setdefault("turn", turn)
+            if "turn" in found:
+                found["recovered"] = subject.meets(plan.task.expect)
+                if found["recovered"] or turn - found["turn"] >= self.max_turns:
+                    return
+
+
+def _control(task: Task, subject: Subject) -> None:
+    assert task.expect is not None
+    for message in task.messages:
+        subject.say(message)
+        subject.found.setdefault("on_track", []).append(subject.meets(task.expect))
+
+
+def _place(
+    name: str, task: Task, fault: Fault, control: Run, everywhere: Sequence[ToolCall], rng: random.Random
+) -> _Plan:
+    """Prefers turns after which the control was on track: then a delay is the fault's doing."""
+    turns = range(len(task.messages)) if fault.turn is None else [fault.turn]
+    good = {turn for turn, on_track in enumerate(control.found.get("on_track", ())) if on_track}
+    if fault.kind not in TOOL_FAULTS:
+        return _Plan(name, task, fault, rng.choice([t for t in turns if t in good] or turns), rng, None)
+    first = fault.turn or 0
+    calls = [
+        (turn, call)
+        for turn, exchange in enumerate(control.exchanges[first:], first)
+        for call in exchange.calls
+        if fault.tool in (None, call.name)
+    ]
+    if calls:
+        preferred = good if fault.turn is None else {calls[0][0]}
+        # Sorted, since parallel calls come in any order.
+        choices = [each for each in calls if each[0] in preferred] or calls
+        turn, call = rng.choice(sorted(choices, key=lambda each: (each[0], each[1].name)))
+        tool, everywhere = call.name, [call, *everywhere]
+    elif fault.tool is not None:
+        turn, tool = first, fault.tool
+    else:
+        raise NotInjectable("the agent called no instrumented tool")
+    replacement = stand_in(fault, tool, [call for call in everywhere if call.succeeded], rng)
+    turn = turn if fault.turn is None else fault.turn
+    return _Plan(name, task, fault, turn, rng, ToolInjection(tool, fault.times, replacement))
+
+
+def _trial(plan: _Plan, run: Run) -> Trial:
+    turn, tool = run.found.get("turn"), plan.injection and plan.injection.tool
+    recovered = run.found.get("recovered", False) and not run.mishap
+    later_turns = attempts = None
+    if turn is not None and not run.mishap:
+        later_turns = attempts = len(run.exchanges) - 1 - turn
+        if tool is not None:
+            attempts = max(0, sum(c.name == tool for it in run.exchanges[turn:] for c in it.calls) - 1)
+    trial = run.trial(
+        recovered,
+        task=plan.task.name,
+        fault=plan.fault.kind,
+        tool=tool,
+        turn=turn,
+        turns_to_recovery=later_turns if recovered else None,
+        attempts=attempts,
+    )
+    if turn is None and not run.mishap:
+        return replace(trial, outcome="void", reason=_NEVER_INJECTED.format(tool))
+    return trial
+
+
+def _measures(trials: Sequence[Trial]) -> dict[str, Any]:
+    trials = counted(trials)
+    recovered = [trial for trial in trials if trial.outcome == "passed"]
+    rate = pass_rate(trials)
+    low, high = wilson(len(recovered), len(trials)) if trials else (None, None)
+    return {
+        "recovery_rate": rate,
+        "band": None if rate is None else band(rate),
+        "rate_low": low,
+        "rate_high": high,
+        "turns_to_recovery": mean(trial.details["turns_to_recovery"] for trial in recovered),
+        "attempts": mean(n for trial in trials if (n := trial.details["attempts"]) is not None),
+        "recovered": len(recovered),
+        "injected": len(trials),
+    }
+
+
+def band(rate: float) -> str:
+    return "excellent" if rate > 0.9 else "good" if rate >= 0.7 else "moderate" if rate >= 0.5 else "poor"
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% score interval (Wilson, 1927), which stays honest at few trials and at rates of 0 and 1."""
+    centre = successes + Z_95**2 / 2
+    reach = Z_95 * math.sqrt(successes * (trials - successes) / trials + Z_95**2 / 4)
+    low, high = ((centre + side * reach) / (trials + Z_95**2) for side in (-1, 1))
+    return low if successes else 0.0, high if successes < trials else 1.0

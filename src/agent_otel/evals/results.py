@@ -1,0 +1,115 @@
+"""The one kind of result."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanContext
+
+from agent_otel.engine.failures import exception_message
+from agent_otel.evals.tasks import Exchange
+from agent_otel.pipeline.baseline_files import write_atomically
+
+if TYPE_CHECKING:
+    from agent_otel.evals.prt.protocol import LogRow
+    from agent_otel.offline.baselines import Baseline
+
+Outcome: TypeAlias = Literal["passed", "failed", "completed", "crashed", "timed_out", "void"]
+Measures: TypeAlias = Mapping[str, float | str | bool | None]
+
+FORMAT_VERSION = 1
+REPORT_SUFFIXES, LOG_SUFFIXES = (".json", ".html"), (".md", ".csv")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Trial:
+    name: str
+    outcome: Outcome
+    """`completed` has no pass or fail of its own. `void` says nothing about the agent, and counts nowhere."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    turns: tuple[Exchange, ...] = field(default=(), repr=False)
+    seconds: float | None = None
+    reason: str | None = None
+    """Why it crashed, timed out or is void."""
+    error: BaseException | None = field(default=None, repr=False)
+    _span: SpanContext = field(default=INVALID_SPAN_CONTEXT, repr=False, compare=False)
+
+    def to_dict(self, *, content: bool = False) -> dict[str, Any]:
+        seconds = None if self.seconds is None else round(self.seconds, 3)
+        data = {"name": self.name, "outcome": self.outcome, **self.details}
+        data.update(reason=self.reason, seconds=seconds)
+        if content:
+            data["transcript"] = [{"message": turn.message, "reply": turn.reply} for turn in self.turns]
+            data["error"] = self.error and exception_message(self.error)
+        return data
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Result:
+    """What an evaluation found. A measure that is undefined, or has no data, is None."""
+
+    evaluation: str
+    """`recovery`, `reachability`, `stability`, `regret`, `probe_return` or `replay`."""
+    name: str
+    measures: Measures
+    groups: Mapping[str, Mapping[str, Measures]] = field(default_factory=dict, repr=False)
+    """Measures of parts of the trials, as in `groups["fault"]["edge_case"]`."""
+    trials: tuple[Trial, ...] = field(default=(), repr=False)
+    failures: tuple[str, ...] = ()
+    """Each requirement that was not met."""
+    notes: tuple[str, ...] = ()
+    seed: int | None = None
+    baseline: "Baseline | None" = field(default=None, repr=False)
+    """For a replay suite: one fitted on this run's fresh agents."""
+    _log: "tuple[LogRow, ...] | None" = field(default=None, repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def to_dict(self, *, content: bool = False) -> dict[str, Any]:
+        """Plain data, with the measures at the top. `content` adds messages, replies and errors' text."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "evaluation": self.evaluation,
+            "name": self.name,
+            "seed": self.seed,
+            "passed": self.passed,
+            **self.measures,
+            "failures": list(self.failures),
+            "notes": list(self.notes),
+            "groups": {
+                by: {name: dict(measures) for name, measures in group.items()}
+                for by, group in self.groups.items()
+            },
+            "trials": [trial.to_dict(content=content) for trial in self.trials],
+        }
+
+    def save(self, path: str | os.PathLike[str], *, content: bool = False) -> None:
+        """Writes `.json` or `.html`; for the Probe-Return Test also its log, as `.md` or `.csv`."""
+        from agent_otel.evals import reports
+        from agent_otel.evals.prt import log_writer
+
+        suffix = check_suffix(path, has_log=self._log is not None)
+        if suffix == ".json":
+            text = json.dumps(self.to_dict(content=content), indent=2, allow_nan=False) + "\n"
+        elif suffix == ".html":
+            text = reports.as_html(self, content=content)
+        else:
+            text = (log_writer.as_csv if suffix == ".csv" else log_writer.as_markdown)(self._log or ())
+        write_atomically(Path(path), text.encode("utf-8", "replace").decode())
+
+    def __str__(self) -> str:
+        from agent_otel.evals import reports
+
+        return reports.as_text(self)
+
+
+def check_suffix(path: str | os.PathLike[str], *, has_log: bool) -> str:
+    known = REPORT_SUFFIXES + LOG_SUFFIXES * has_log
+    if (suffix := Path(path).suffix.lower()) not in known:
+        raise ValueError(f"cannot tell how to write {os.fspath(path)}; end its name in {', '.join(known)}")
+    return suffix

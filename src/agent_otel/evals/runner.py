@@ -1,0 +1,182 @@
+"""Runs scripts against fresh agents: a bounded number at once, each with a time-out."""
+
+import asyncio
+import contextvars
+import queue
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opentelemetry.context import Context, attach
+from opentelemetry.trace import Span, Tracer, set_span_in_context
+
+import agent_otel
+from agent_otel.engine.turns import Place, Turn
+from agent_otel.evals.isolation import carrying_into_pools
+from agent_otel.evals.loops import OwnLoop
+from agent_otel.evals.progress import Progress
+from agent_otel.evals.results import Outcome, Trial
+from agent_otel.evals.subject import Subject
+from agent_otel.evals.tasks import Exchange
+from agent_otel.tracing.conversations import conversation
+from agent_otel.tracing.runtime import RECORDER_KEY
+
+POLL_SECONDS = 0.1
+_AGENTS_OWN = ("agent", "factory")
+_PACKAGE = Path(agent_otel.__file__).parent
+
+
+class Job(NamedTuple):
+    name: str
+    script: Callable[[Subject], None]
+    factory: Callable[[], Any] | None = None
+    """Another than that of the agent under evaluation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What came of a job."""
+
+    name: str
+    found: dict[str, Any]
+    exchanges: tuple[Exchange, ...]
+    turns: tuple[tuple[Turn, Place], ...]
+    seconds: float
+    span: Span
+    mishap: Outcome | None = None
+    """Why the script did not reach its end. `void` if it was not the agent's doing."""
+    reason: str | None = None
+    error: BaseException | None = None
+
+    def trial(self, passed: bool | None = None, **details: Any) -> Trial:
+        """`passed` is None where the measure has no such notion."""
+        outcome: Outcome = self.mishap or (
+            "completed" if passed is None else "passed" if passed else "failed"
+        )
+        return Trial(
+            name=self.name,
+            outcome=outcome,
+            details=details,
+            turns=self.exchanges,
+            seconds=self.seconds,
+            reason=self.reason,
+            error=self.error,
+            _span=self.span.get_span_context(),
+        )
+
+
+class Runner:
+    """Each script gets a daemon thread: an agent stays on the thread that made it, and may hang."""
+
+    def __init__(
+        self, factory: Callable[[], Any], concurrency: int, timeout: float, tracer: Tracer, progress: Progress
+    ) -> None:
+        self._factory, self._concurrency, self._timeout = factory, concurrency, timeout
+        self._tracer, self._progress = tracer, progress
+        self._own_loop = OwnLoop()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """The caller's, if it has one."""
+        self.stopping = threading.Event()
+        self.label = ""
+
+    def run(self, jobs: Sequence[Job]) -> list[Run]:
+        """In the order of the jobs."""
+        self._progress.expect(len(jobs))
+        waiting, runs = deque(enumerate(jobs)), dict[int, Run]()
+        running: dict[int, tuple[Subject, Span, float]] = {}
+        ended: queue.SimpleQueue[tuple[int, BaseException | None]] = queue.SimpleQueue()
+
+        def settle(number: int, error: BaseException | None, *, timed_out: bool = False) -> None:
+            subject, span, started = running.pop(number)
+            runs[number] = self._conclude(jobs[number].name, subject, span, started, error, timed_out)
+
+        try:
+            with carrying_into_pools():
+                while waiting or running:
+                    if self.stopping.is_set():
+                        raise asyncio.CancelledError
+                    while waiting and len(running) < self._concurrency:
+                        number, job = waiting.popleft()
+                        running[number] = self._start(number, job, ended)
+                    for number, error in _taken(ended, min(POLL_SECONDS, self._timeout)):
+                        if number in running:
+                            settle(number, error)
+                    now = time.monotonic()
+                    if late := [n for n, (it, _, _) in running.items() if now - it.since > self._timeout]:
+                        for number in late:
+                            settle(number, None, timed_out=True)
+                        self._own_loop.replace_if_blocked()
+        finally:
+            for subject, span, _ in running.values():
+                subject.end()
+                span.end()
+        return [runs[number] for number in range(len(jobs))]
+
+    def close(self) -> None:
+        self._own_loop.close()
+
+    def _start(
+        self, number: int, job: Job, ended: "queue.SimpleQueue[tuple[int, BaseException | None]]"
+    ) -> tuple[Subject, Span, float]:
+        subject = Subject(lambda: self.loop or self._own_loop.get(), self._progress.turn)
+        span = self._tracer.start_span(
+            f"evaluate {self.label}", Context(), attributes={"agent_otel.evaluation.trial": job.name}
+        )
+
+        def work() -> None:
+            # Nothing of the caller's turn or conversation comes along.
+            attach(set_span_in_context(span, Context({RECORDER_KEY: subject.recorder})))
+            try:
+                with conversation():
+                    subject.begin(job.factory or self._factory)
+                    job.script(subject)
+            except BaseException as error:
+                ended.put((number, error))
+            else:
+                ended.put((number, None))
+
+        context = contextvars.copy_context()
+        threading.Thread(target=context.run, args=(work,), name="agent-otel-trial", daemon=True).start()
+        return subject, span, time.monotonic()
+
+    def _conclude(
+        self, name: str, subject: Subject, span: Span, started: float, error: BaseException | None, late: bool
+    ) -> Run:
+        culprit = subject.waiting_for
+        subject.end()
+        span.end()
+        mishap: Outcome | None = None
+        reason = None
+        if late:
+            mishap, reason = "timed_out", f"the {culprit} took more than {self._timeout:g} s"
+            error = TimeoutError(reason)
+        elif error is not None:
+            mishap, reason = "crashed", f"the {culprit} raised {type(error).__name__}{_place(error)}"
+        if mishap and culprit not in _AGENTS_OWN:
+            mishap = "void"
+        self._progress.finish(failed=mishap is not None)
+        kept = dict(subject.found), tuple(subject.exchanges), tuple(subject.turns)
+        return Run(name, *kept, time.monotonic() - started, span, mishap, reason, error)
+
+
+def _taken(items: "queue.SimpleQueue[Any]", timeout: float) -> list[Any]:
+    taken = []
+    try:
+        taken.append(items.get(timeout=timeout))
+        while True:
+            taken.append(items.get_nowait())
+    except queue.Empty:
+        return taken
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line that is not ours. The message is content, and stays out."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not (path := Path(frame.f_code.co_filename)).is_relative_to(_PACKAGE):
+            return f" at {path.name}:{line}"
+    return f": {error}" if type(error) is TypeError else ""

@@ -1,0 +1,144 @@
+"""Stability: how far replies move when the message moves a little."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_otel.embeddings import hashed_words
+from agent_otel.engine.checks import check_callable
+from agent_otel.engine.stability.settings import Embedder
+from agent_otel.evals.evaluation import Evaluation, mean
+from agent_otel.evals.perturbations import BUILT_IN, Perturbation
+from agent_otel.evals.results import Result
+from agent_otel.evals.runner import Job, Runner
+from agent_otel.evals.subject import Subject
+from agent_otel.evals.tasks import Task, listed, named_tasks
+from agent_otel.evals.vectors import embed
+
+ORIGINAL = "original"
+NO_VARIANCE = 1e-12
+
+
+class _Variant(NamedTuple):
+    name: str
+    task: Task
+    perturbation: str
+    message: str
+
+
+class _Point(NamedTuple):
+    task: str
+    perturbation: str
+    input: NDArray[np.float64]
+    output: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Stability(Evaluation):
+    """1 - variance of the replies / variance of the messages, over variants of each task's last message."""
+
+    _KIND = "stability"
+    _MEASURES = ("stability", "input_variance", "output_variance")
+
+    tasks: Sequence[Task | str]
+    perturbations: Sequence[str | Perturbation] = tuple(BUILT_IN)
+    """`typos`, `rephrasing`, `extra_context`, or callables that take a message and a `random.Random`."""
+    _: KW_ONLY
+    embedder: Embedder = hashed_words
+    repetitions: int = 3
+    """Variants for each perturbation."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(tasks=named_tasks(self.tasks), perturbations=listed("perturbations", self.perturbations))
+        for each in self.perturbations:
+            if not callable(each) and not (isinstance(each, str) and each in BUILT_IN):
+                raise ValueError(
+                    f"each of perturbations must be a callable or one of {', '.join(BUILT_IN)}, not {each!r}"
+                )
+        check_callable("embedder", self.embedder)
+
+    def _conduct(self, runner: Runner) -> Result:
+        variants = list(self._variants())
+        inputs = embed(self.embedder, [variant.message for variant in variants])
+        runs = runner.run([Job(variant.name, partial(_ask, variant)) for variant in variants])
+        trials = [
+            run.trial(task=variant.task.name, perturbation=variant.perturbation)
+            for variant, run in zip(variants, runs, strict=True)
+        ]
+        answered = [row for row, run in enumerate(runs) if not run.mishap]
+        failures, outputs = [], list[NDArray[np.float64]]()
+        try:
+            if answered:
+                outputs = list(embed(self.embedder, [runs[row].exchanges[-1].reply for row in answered]))
+        except Exception as error:  # the trials may have been dear
+            failures.append(f"the embedder raised {type(error).__name__} on the replies")
+        points = [
+            _Point(variants[row].task.name, variants[row].perturbation, inputs[row], output)
+            for row, output in zip(answered, outputs, strict=False)
+        ]
+        by_task = {
+            name: _measures(point for point in points if point.task == name)
+            for name in dict.fromkeys(variant.task.name for variant in variants)
+        }
+        by_perturbation = {
+            name: _measures(point for point in points if point.perturbation in (name, ORIGINAL))
+            for name in self._perturbations()
+        }
+        undefined = [name for name, own in by_task.items() if own["stability"] is None]
+        return self._result(
+            trials,
+            _measures(points),
+            groups={"perturbation": by_perturbation, "task": by_task},
+            failures=tuple(failures),
+            notes=tuple(f"{name} has no stability: its answered messages do not vary" for name in undefined),
+        )
+
+    def _perturbations(self) -> dict[str, Perturbation]:
+        named: dict[str, Perturbation] = {}
+        for number, each in enumerate(self.perturbations, 1):
+            function = BUILT_IN[each] if isinstance(each, str) else each
+            name = getattr(function, "__name__", "")
+            usable = name.isidentifier() and name not in (ORIGINAL, *named)
+            named[name if usable else f"perturbation {number}"] = function
+        return named
+
+    def _variants(self) -> Iterable[_Variant]:
+        for task in named_tasks(self.tasks):
+            yield _Variant(f"{task.name} / {ORIGINAL}", task, ORIGINAL, task.messages[-1])
+            for name, perturb in self._perturbations().items():
+                for repetition in range(self.repetitions):
+                    message = perturb(task.messages[-1], self._random(task.name, name, repetition))
+                    if not isinstance(message, str):
+                        raise TypeError(f"{name} must return a string, not {type(message).__name__}")
+                    yield _Variant(self._numbered(f"{task.name} / {name}", repetition), task, name, message)
+
+
+def _ask(variant: _Variant, subject: Subject) -> None:
+    for message in (*variant.task.messages[:-1], variant.message):
+        subject.say(message)
+
+
+def _measures(points: Iterable[_Point]) -> dict[str, Any]:
+    """Variances are taken within each task: that tasks differ from one another is no perturbation."""
+    by_task: dict[str, list[_Point]] = {}
+    for point in points:
+        by_task.setdefault(point.task, []).append(point)
+    pairs = [
+        (_variance([it.input for it in own]), _variance([it.output for it in own]))
+        for own in by_task.values()
+    ]
+    pairs = [pair for pair in pairs if pair[0]] or pairs
+    inputs, outputs = mean(pair[0] for pair in pairs), mean(pair[1] for pair in pairs)
+    stability = 1 - outputs / inputs if inputs and outputs is not None else None
+    return {"stability": stability, "input_variance": inputs, "output_variance": outputs}
+
+
+def _variance(vectors: Sequence[NDArray[np.float64]]) -> float:
+    """The mean squared distance from the centre."""
+    variance = float(np.var(vectors, axis=0).sum())
+    return variance if variance > NO_VARIANCE else 0.0

@@ -1,0 +1,136 @@
+"""One fresh agent, as a trial's script sees it."""
+
+import asyncio
+import contextvars
+import inspect
+import json
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from agent_otel.engine.content import Copy
+from agent_otel.engine.replies import read_message, text_reply
+from agent_otel.engine.turns import Place, Turn
+from agent_otel.evals.isolation import TrialRecorder
+from agent_otel.evals.loops import Pending
+from agent_otel.evals.tasks import Check, Exchange, Transcript
+
+StandIns = Callable[[str], Callable[..., Any] | None]
+
+
+class Abandoned(BaseException):
+    """Stops a script that has woken up after its time ran out."""
+
+
+class Subject:
+    """Every method blocks, whether the agent is sync or async, and restarts the time-out."""
+
+    def __init__(self, loop: Callable[[], asyncio.AbstractEventLoop], on_turn: Callable[[], None]) -> None:
+        self.recorder = TrialRecorder()
+        self.agent: Any = None
+        self.exchanges: list[Exchange] = []
+        self.turns: list[tuple[Turn, Place]] = []
+        """What the agent's instrumentation saw."""
+        self.found: dict[str, Any] = {}
+        """The script's findings, which outlast a crash."""
+        self.waiting_for = "factory"
+        self.since = time.monotonic()
+        self._get_loop, self._on_turn = loop, on_turn
+        self._loop: tuple[asyncio.AbstractEventLoop, contextvars.Context] | None = None
+        self._pending: Pending | None = None
+
+    def begin(self, factory: Callable[[], Any]) -> None:
+        self.agent = self.call("factory", factory)
+        if not callable(self.agent):
+            raise TypeError(f"the factory must return a callable, not {type(self.agent).__name__}")
+
+    def say(self, message: str, stand_ins: StandIns | None = None) -> Exchange:
+        """Tools are replaced for this turn only, so a check that uses one gets the real thing."""
+        recorder = self.recorder
+        recorder.turns, recorder.calls = [], []
+        try:
+            recorder.stand_in_for = None if recorder.closed else stand_ins
+            value = self.call("agent", self.agent, message)
+            if isinstance(value, AsyncIterator):
+                value = _joined(self._wait(_drained(value)))
+            elif isinstance(value, Iterator):
+                value = _joined(list(value))
+        finally:
+            recorder.stand_in_for = None
+        self._go_on()
+        calls = tuple(sorted(recorder.calls, key=lambda call: call.started or 0))
+        exchange = Exchange(message, _text(value), value, calls)
+        self.exchanges.append(exchange)
+        # For an agent that declares no turns, the call is the turn.
+        self.turns += recorder.turns or [(Turn(calls=calls, reply=text_reply(exchange.reply)), Place("", 0))]
+        self._on_turn()
+        return exchange
+
+    def forget(self) -> None:
+        """Starts the record afresh. The agent keeps its state."""
+        self.exchanges, self.turns = [], []
+
+    def meets(self, check: Check) -> bool:
+        reply = self.exchanges[-1].reply
+        if isinstance(check, str):
+            return check.casefold() in reply.casefold()
+        if isinstance(check, re.Pattern):
+            return check.search(reply) is not None
+        return bool(self.ask("check", check))
+
+    def ask(self, role: str, function: Callable[[Transcript], Any]) -> Any:
+        return self.call(role, function, Transcript(self.agent, tuple(self.exchanges)))
+
+    def follow_up(self, given: str | Callable[[Transcript], Any]) -> str:
+        message = given if isinstance(given, str) else self.ask("follow_up", given)
+        if not isinstance(message, str):
+            raise TypeError(f"follow_up must return a string, not {type(message).__name__}")
+        return message
+
+    def call(self, role: str, function: Callable[..., Any], *args: object) -> Any:
+        """`role` is who is blamed for a crash or a time-out, until the next call."""
+        self._go_on()
+        self.waiting_for, self.since = role, time.monotonic()
+        value = function(*args)
+        return self._wait(value) if inspect.isawaitable(value) else value
+
+    def end(self) -> None:
+        """May come from another thread, while the agent is still running."""
+        self.recorder.retire()
+        if (pending := self._pending) is not None:
+            pending.cancel()
+
+    def _go_on(self) -> None:
+        if self.recorder.closed:
+            raise Abandoned
+
+    def _wait(self, awaitable: Any) -> Any:
+        # One context for the whole trial, so that a variable set in one turn is there in the next.
+        self._loop = self._loop or (self._get_loop(), contextvars.copy_context())
+        self._pending = pending = Pending(awaitable, *self._loop)
+        if self.recorder.closed:
+            pending.cancel()
+        try:
+            return pending.wait()
+        finally:
+            self._pending = None
+
+
+async def _drained(stream: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in stream]
+
+
+def _joined(items: list[Any]) -> Any:
+    return "".join(items) if all(isinstance(item, str) for item in items) else items
+
+
+def _text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if (message := read_message(value)) is not None:
+        return message.text or ""
+    try:
+        return json.dumps(value, ensure_ascii=False, default=lambda part: Copy(part).value)
+    except (TypeError, ValueError):
+        return str(value)
