@@ -6,8 +6,17 @@ from enum import Enum
 from typing import NamedTuple
 
 from agent_otel.engine import failures
-from agent_otel.engine.content import MAX_HASHED_TEXT, Copy, clean_name, digest, shape_of
-from agent_otel.engine.turns import NO_ARGUMENTS, Plain, ToolCall
+from agent_otel.engine.content import (
+    MAX_HASHED_TEXT,
+    MAX_KEPT_TEXT,
+    MAX_SHAPE_KEYS,
+    Copy,
+    clean_name,
+    is_flat,
+    plain_digest,
+    shape_of,
+)
+from agent_otel.engine.turns import NO_ARGUMENTS, Plain, ToolCall, build
 
 
 class Unseen(Enum):
@@ -41,6 +50,8 @@ def read_arguments(arguments: object) -> Arguments:
             arguments = json.loads(text) if text.strip() else None
         except (ValueError, RecursionError):
             return Arguments({"": Copy(text).value}, complete=True, unparsable=True)
+    if type(arguments) is dict and len(arguments) <= MAX_SHAPE_KEYS and is_flat(own := arguments.copy()):
+        return build(Arguments, (own if len(own) < 2 else dict(sorted(own.items())), True, False))
     copy = Copy({} if arguments is None else arguments)
     return Arguments(copy.value if type(copy.value) is dict else {"": copy.value}, copy.complete)
 
@@ -63,9 +74,13 @@ def tool_call(
 ) -> ToolCall:
     """`error` is the type of a failure, and `message` its text where that is not the result."""
     name = clean_name(name)
-    value = shape = identity = failure = None
+    value: Plain = None
+    shape = identity = failure = None
     size, comparable = 0, message is not None
-    if result is not UNSEEN:
+    if type(result) is str and len(result) <= MAX_KEPT_TEXT:
+        value, size, comparable = result, len(result), True
+        shape = None if error else shape_of(result)
+    elif result is not UNSEEN:
         copy = Copy(result)
         # An opaque result may be the same object and yet have changed.
         value, size, comparable = copy.value, copy.size, not copy.opaque
@@ -79,8 +94,8 @@ def tool_call(
         if fault is None and error == failures.RETURNED_ERROR:
             fault = failures.fault_in(text)
     if comparable and arguments.complete:
-        identity = digest(repr((name, arguments.values, value, error, message)))
-    return ToolCall(
+        identity = plain_digest((name, dict(arguments.values), value, error, message))
+    return build(ToolCall, (
         name, arguments.values, value, error, fault, identity, failure, shape, size,
         key, target, polling, started, ended, seconds, interrupted,
-    )  # fmt: skip
+    ))  # fmt: skip

@@ -6,6 +6,7 @@ a 5 MB value as for a 50 KB one. Digests are the same in every process.
 
 import datetime
 import json
+import marshal
 import weakref
 from decimal import Decimal
 from enum import Enum
@@ -28,6 +29,7 @@ MAX_SHAPE_KEYS = 64
 TEXT, ARRAY, SCALAR, NULL = Shape("text"), Shape("array"), Shape("scalar"), Shape("null")
 
 _PRINTABLE = (PurePath, UUID, Decimal, datetime.date, datetime.time, datetime.timedelta)
+_SIMPLE = (bool, float, type(None))
 _OMITTED = "\u2026"
 _serials = count()
 _serial_by_id: dict[int, tuple[weakref.ref[Any], int]] = {}
@@ -39,6 +41,23 @@ def digest(text: str) -> int:
         edge = MAX_HASHED_TEXT // 2
         text = f"{len(text)}{text[:edge]}{text[:: len(text) // 256]}{text[-edge:]}"
     return crc32(text.encode("utf-8", "surrogatepass"))
+
+
+def plain_digest(value: Any) -> int:
+    """A checksum of bounded, plain data. Format 2 of marshal does not depend on which objects are shared."""
+    return crc32(marshal.dumps(value, 2))
+
+
+def is_flat(mapping: dict[Any, Any]) -> bool:
+    """Whether a dict holds only short texts and simple values, and so is its own bounded copy."""
+    for key, value in mapping.items():
+        kind = type(value)
+        if type(key) is not str or len(key) > MAX_KEPT_TEXT:
+            return False
+        if not (len(value) <= MAX_KEPT_TEXT if kind is str else kind in _SIMPLE):
+            if kind is not int or value.bit_length() >= 1024:
+                return False
+    return True
 
 
 def clean_name(name: str) -> str:
@@ -186,7 +205,7 @@ def parse_json(text: str) -> Any:
 def shape_of(value: Any) -> Shape | None:
     """The outline of a value, looking inside JSON text. None if it cannot be known."""
     kind = type(value)
-    if issubclass(kind, str):
+    if kind is str or issubclass(kind, str):
         start = value[:16].lstrip()[:1]
         if start == "[":
             return ARRAY

@@ -8,7 +8,7 @@ from agent_otel.engine.detectors.plan import Detector, Plan, Steps, name_of, wit
 from agent_otel.engine.episodes import REPORTED, EpisodeSettings
 from agent_otel.engine.events import ConversationState, EpisodeEvent, Signal, Verdict
 from agent_otel.engine.history import History
-from agent_otel.engine.turns import Flags, Place, Turn
+from agent_otel.engine.turns import Flags, Place, Turn, build
 
 MAX_AGENTS = 200
 
@@ -95,7 +95,7 @@ class Engine:
     def observe(
         self, turn: Turn, conversation: Conversation, lane: str = MAIN_LANE, advice: Advice = NO_ADVICE
     ) -> Verdict:
-        sequence = self.conversations.sequence(conversation, lane)
+        sequence = conversation.lanes.get(lane) or self.conversations.sequence(conversation, lane)
         index = sequence.next_index if turn.turn_index is None else turn.turn_index
         if turn.flags is None:
             signals = self._detect(turn, sequence, conversation, advice)
@@ -104,10 +104,10 @@ class Engine:
             signals = _reported(turn.flags)
             flagged_recovered = turn.flags.recovered
         episodes = sequence.episodes
-        place = Place(episodes.sequence, sequence.turns, sequence.agent)
+        place = build(Place, (episodes.sequence, sequence.turns, sequence.agent))
         if not signals and episodes.open is None:
             sequence.remember(turn, index, ())
-            return Verdict(place, index, False, flagged_recovered, ())
+            return build(Verdict, (place, index, False, flagged_recovered, (), None, None, ()))
         names = tuple(dict.fromkeys([signal.name for signal in signals]))
         sequence.remember(turn, index, names)
         evidence, events = episodes.advance(turn, index, signals, advice.sign, self.settings)
@@ -164,15 +164,17 @@ class Engine:
         self, turn: Turn, sequence: Sequence, conversation: Conversation, advice: Advice
     ) -> list[Signal]:
         steps, notes = self._agents.get(turn.agent) or self._agent(turn.agent)
-        history = History(
-            sequence.turns, sequence.calls, sequence.replies, sequence.notes, conversation.notes, notes
-        )
+        past = sequence.turns, sequence.calls, sequence.replies, sequence.notes, conversation.notes, notes
+        history = build(History, past)
         signals = list(advice.signals)
         if turn.marks:
             signals[:0] = [
                 Signal(m.signal, f"The application marked the turn as {m.signal}.") for m in turn.marks
             ]
-        for run in steps.built_in:
+        failed = turn.error is not None
+        for call in turn.calls:
+            failed = failed or call.error is not None or call.fault is not None
+        for run in steps.built_in if failed else steps.built_in_if_nothing_failed:
             if found := run(turn, history):
                 signals += found
         return signals

@@ -230,8 +230,9 @@ def _note_failures(episode: OpenEpisode, turn: Turn, signals: Sequence[Signal]) 
     if unresolved or not episode.distrusts_quiet:
         episode.awaited = _bounded(unresolved)
         episode.awaits_any_tool = episode.distrusts_quiet and any(s.name == UNKNOWN_TOOL for s in signals)
-    episode.failed = _bounded(episode.failed | jobs)
-    episode.raised_in = turn.agent if any(signal.name == TURN_ERROR for signal in signals) else None
+    if not jobs <= episode.failed:
+        episode.failed = _bounded(episode.failed | jobs)
+    episode.raised_in = turn.agent if turn.error and any(s.name == TURN_ERROR for s in signals) else None
     episode.quiet_turns = 0
     episode.reason = _reason(signals)
 
@@ -308,7 +309,7 @@ def _bounded(jobs: frozenset[Job]) -> frozenset[Job]:
 
 
 def _reason(signals: Sequence[Signal]) -> str:
-    return " ".join(list(dict.fromkeys(signal.reason for signal in signals))[:2])
+    return " ".join(list(dict.fromkeys([signal.reason for signal in signals]))[:2])
 
 
 def _turns(count: int) -> str:

@@ -21,14 +21,12 @@ _ERROR_FIELD = re.compile(r'"(?:error|isError|is_error)"|"ERROR"')
 _VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`|\b[\w-]*\d[\w.-]*""")
 _UNKNOWN_TOOL_TEXT = re.compile(
     r"(?:unknown|unrecogni[sz]ed|no such) tool|is not a valid tool"
-    r"|\btool(?: \S+)? (?:was |is )?(?:not found|does not exist|not registered)",
-    re.IGNORECASE,
+    r"|\btool(?: \S+)? (?:was |is )?(?:not found|does not exist|not registered)"
 )
 _INVALID_ARGUMENTS_TEXT = re.compile(
     r"unexpected keyword argument|missing \d+ required (?:positional|keyword-only) argument"
     r"|got multiple values for argument|invalid (?:tool (?:call )?arguments|json input for tool)"
-    r"|missing required (?:argument|parameter)",
-    re.IGNORECASE,
+    r"|missing required (?:argument|parameter)"
 )
 
 
@@ -72,9 +70,10 @@ def exception_message(error: BaseException) -> str:
 
 def fault_in(message: str) -> str | None:
     """Recognises how Python and the common frameworks word a bad call."""
-    if _INVALID_ARGUMENTS_TEXT.search(message, 0, MAX_MESSAGE):
+    text = message[:MAX_MESSAGE].lower()
+    if ("argument" in text or "parameter" in text or "json" in text) and _INVALID_ARGUMENTS_TEXT.search(text):
         return INVALID_ARGUMENTS
-    return UNKNOWN_TOOL if _UNKNOWN_TOOL_TEXT.search(message, 0, MAX_MESSAGE) else None
+    return UNKNOWN_TOOL if "tool" in text and _UNKNOWN_TOOL_TEXT.search(text) else None
 
 
 def failure_digest(error_type: str, message: str, arguments: Mapping[str, Plain]) -> int:

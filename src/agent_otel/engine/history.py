@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from agent_otel.engine.content import digest
-from agent_otel.engine.turns import ToolCall
+from agent_otel.engine.turns import ToolCall, build
 
 KEPT_CALLS = 20
 KEPT_REPLIES = 10
@@ -57,5 +57,6 @@ def as_past(earlier: tuple[PastCall, ...], calls: Iterable[ToolCall]) -> list[Pa
             batch += 1
         if call.ended is not None and (batch_ended is None or call.ended > batch_ended):
             batch_ended = call.ended
-        past.append(PastCall(call.name, key_digest(call.key), call.identity, call.failure, batch))
+        key = None if call.key is None else digest(call.key)
+        past.append(build(PastCall, (call.name, key, call.identity, call.failure, batch)))
     return past

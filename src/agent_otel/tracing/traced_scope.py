@@ -13,6 +13,9 @@ from agent_otel.tracing.lanes import release_lanes
 from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope, scope_in
 
+# Knowing the key saves a second copy of the context for every span.
+(_SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
+
 
 class Stream:
     """The start, length and checksum of the text that a generator yields."""
@@ -63,7 +66,7 @@ class TracedScope(Scope):
             self.span = INVALID_SPAN
             self.context = Context({**context, SCOPE_KEY: self})
         else:
-            self.context = set_span_in_context(self.span, Context({**context, SCOPE_KEY: self}))
+            self.context = Context({**context, SCOPE_KEY: self, _SPAN_KEY: self.span})
         self.started = self.recorder.clock()
 
     def _stop(self) -> tuple[float, float]:

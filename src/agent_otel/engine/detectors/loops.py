@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import ClassVar
 
 from agent_otel.engine.checks import check_count
@@ -12,6 +13,8 @@ from agent_otel.engine.history import KEPT_CALLS, KEPT_REPLIES, History, PastCal
 from agent_otel.engine.turns import Turn
 
 LONGEST_CYCLE = 5
+
+_identity = attrgetter("identity")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,8 +44,10 @@ class Loop:
         return [Signal(self.signal, f"The same reply was given {count} times.")]
 
     def _repeated_calls(self, turn: Turn, history: History) -> Sequence[Signal]:
+        identities = list(map(_identity, history.calls))
+        if len({*identities, *map(_identity, turn.calls)}) == len(identities) + len(turn.calls):
+            return ()  # the usual case: nothing has been seen twice
         calls = watched(turn.calls)
-        identities = [past.identity for past in history.calls]
         signals = {}
         everything = None
         for call in calls:
@@ -106,11 +111,6 @@ class RetryLoop:
         check_count("failures", self.failures, 2, KEPT_CALLS)
 
     def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
-        for call in turn.calls:
-            if call.error is not None:
-                break
-        else:
-            return ()
         calls = watched(turn.calls)
         seen = list(history.calls)
         signals = {}

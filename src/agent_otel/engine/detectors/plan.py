@@ -25,6 +25,7 @@ _BUILT_IN: dict[str, Callable[[], Any]] = {
     )
 }  # fmt: skip
 DEFAULT_DETECTORS: tuple[str, ...] = tuple(_BUILT_IN)
+_OF_FAILURES = {kind.signal for kind in (UnknownTool, InvalidArguments, RetryLoop, ToolError, TurnError)}
 MAX_REASON = 300
 MAX_SIGNALS = 16
 
@@ -79,6 +80,7 @@ class Steps(NamedTuple):
     """What runs for one agent."""
 
     built_in: tuple[Run, ...]
+    built_in_if_nothing_failed: tuple[Run, ...]
     user_code: tuple[Run, ...]
     """Kept apart so that they can run outside the caller's lock."""
 
@@ -109,6 +111,7 @@ class Plan:
         live.sort(key=lambda pair: order.get(pair[0].signal, -1))
         return Steps(
             tuple(run for rule, run in live if not rule.runs_user_code),
+            tuple(run for rule, run in live if not rule.runs_user_code and rule.signal not in _OF_FAILURES),
             tuple(run for rule, run in live if rule.runs_user_code),
         )
 
