@@ -15,6 +15,7 @@ from agent_otel.engine.stability.results import Reading, Record, Window
 from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.engine.turns import Place, Turn
 from agent_otel.pipeline.baseline_files import load_baseline
+from agent_otel.pipeline.faults import log_fault
 from agent_otel.pipeline.state_folder import StateFolder
 
 BASELINE_VARIABLE, STATE_DIR_VARIABLE = "AGENT_OTEL_BASELINE", "AGENT_OTEL_STATE_DIR"
@@ -176,9 +177,10 @@ class Scoring:
         return taken
 
     def _survive(self, work: Callable[..., None], **options: Any) -> None:
-        # In strict mode `fault` raises. It has been reported, and the thread must go on.
-        with suppress(BaseException):
+        try:
             work(**options)
+        except BaseException:  # in strict mode `fault` raises, and this thread has no caller to tell
+            log_fault("a fault of its own in scoring")
 
     def _finish(self) -> None:
         try:

@@ -19,7 +19,7 @@ from agent_otel.engine.stability.norms import SECOND_LOOK, Heading, Norm, Sample
 CELL_NOISE = 0.7
 """The spread of a cell's squared error, over its mean. It is that of a sum of four squares."""
 LOCKSTEP_NOISE = 1.5
-LOCKSTEP_FLOORS = 2
+LOCKSTEP_FLOORS = 3
 """A window at a single position rests on one cell, which may also hold other positions."""
 CROWD_DOUBT = 2
 DOMINANT = 0.6

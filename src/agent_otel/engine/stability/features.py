@@ -23,6 +23,7 @@ Steps: TypeAlias = Sequence[Step]
 Familiar: TypeAlias = Container[tuple[str, int, bool]]
 """Holds (tool, kind, raised) if the baseline knows that kind of failure."""
 STAYS = "no handoff"
+LONG_DELEGATION = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class Feature:
     """Whether a baseline has the feature, where having rows is not enough."""
     across_agents: bool = False
     """Compares a workflow's agents with one another, so it has no meaning for one agent."""
+    by_position: bool = True
     drops_counters: bool = False
     """Leaves out values that already rise or fall through the baseline, since they will go on doing so."""
     harmless_below: float = -math.inf
@@ -59,6 +61,12 @@ def _tool_transitions(steps: Steps, _: Familiar) -> list[Row]:
                 )
             before, repeats = tool, False
     return rows
+
+
+def _roles(steps: Steps, _: Familiar) -> list[Row]:
+    """The task is in the label too, or two agents that swapped tasks would cancel out."""
+    turns = [step for step in steps if step.move is not None]
+    return [(step, f"{step.agent} on {step.task}" if step.task else step.agent, "") for step in turns]
 
 
 def _failed_calls(steps: Steps, familiar: Familiar = ()) -> list[Row]:
@@ -174,6 +182,16 @@ FEATURES = (
         needed=lambda steps: any(step.handoff for step in steps),
     ),
     Feature(
+        "delegations",
+        "handoff_efficiency",
+        lambda steps, _: [
+            (step, min(step.delegated, LONG_DELEGATION), "") for step in steps if step.delegated
+        ],
+        "turns for each delegation went from {before:.1f} to {now:.1f}",
+        floor=0.2,
+        by_position=False,  # late handoffs end long delegations, which is the very thing to see
+    ),
+    Feature(
         "failed_handoffs",
         "handoff_efficiency",
         lambda steps, _: [
@@ -184,8 +202,8 @@ FEATURES = (
     Feature(
         "roles",
         "role_adherence",
-        lambda steps, _: [(step, step.agent, "") for step in steps if step.move is not None],
-        "{what} went from {before} to {now} of the turns of such tasks",
+        _roles,
+        '"{what}" went from {before} to {now} of turns',
         Labels,
         needed=lambda steps: len({step.agent for step in steps}) > 1,
         across_agents=True,

@@ -35,7 +35,9 @@ def fit_norm(
     """None if there are too few rows."""
     stride = math.ceil(len(rows) / MAX_ROWS) or 1
     rows, contexts = rows[::stride], contexts[::stride]
-    cells = Cells.fit(contexts, [row[0].position for row in rows], _blocks(rows, SHORT_BLOCK).tolist())
+    cells = Cells.fit(
+        contexts, [row[0].position * feature.by_position for row in rows], _blocks(rows, SHORT_BLOCK).tolist()
+    )
     kept = [(row, context) for row, context in zip(rows, contexts, strict=True) if context in cells.starts]
     if len(kept) < MIN_ROWS:
         return None
@@ -180,7 +182,8 @@ def _cell_errors(
         return errors
     shares = np.square(_sums(residuals, parts)).sum(axis=1) / np.bincount(parts)
     observed = np.bincount(cell_of, shares[parts]) / np.maximum(counts**2 - pairs, counts)
-    return np.maximum(errors, observed)
+    np.maximum(errors, observed, out=errors)
+    return errors
 
 
 def _between_blocks(

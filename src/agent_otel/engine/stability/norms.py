@@ -16,7 +16,10 @@ from agent_otel.engine.stability.cells import Cells
 from agent_otel.engine.stability.encodings import Matrix
 from agent_otel.engine.stability.features import Feature
 
-BY_CHANCE = 0.15
+BY_CHANCE = 0.4
+"""Times the root of cells over rows, about how far a random sample's mix of cells is from the whole."""
+BURSTS = 0.7
+"""How far a window's own scatter is believed. It shows a burst in one conversation, but is noisy."""
 SECOND_LOOK = 1.0
 """Beyond this distance, a window is also compared without regard to position.
 
@@ -103,12 +106,14 @@ class Norm:
     def cell_errors(self, cells: list[int]) -> tuple[list[float], float]:
         """What each cell adds to the variance of a window's expected mean; and its lockstep.
 
-        That is how much larger a share of the window than of the baseline one cell has, at most.
+        That is the share of its rows that crowd into some cells beyond the baseline's mix, as when
+        conversations start together.
         """
         errors, usual, rows, total = self.errors, self.counts, len(cells), sum(self.counts)
         shares = [(cell, count / rows) for cell, count in Counter(cells).items()]
-        lockstep = max([share - usual[cell] / total for cell, share in shares])
-        return [share * share * errors[cell] for cell, share in shares], max(lockstep - BY_CHANCE, 0)
+        lockstep = sum([max(share - usual[cell] / total, 0) for cell, share in shares])
+        lockstep -= BY_CHANCE * math.sqrt(len(usual) / rows)
+        return [share * share * errors[cell] for cell, share in shares], max(lockstep, 0)
 
 
 def scatter(sums: Sequence[float], worths: Sequence[float]) -> float:
@@ -150,9 +155,11 @@ class Rate(Norm):
             return 0
         variance = self.variance
         if type(sample.values[0]) is bool:
-            # As in a two-proportion test: a rate that the baseline never saw is not impossible.
-            variance = max(variance, (between := before + rise / 2) * (1 - between))
-        noise = max(variance * self.crowding(len(sample.cells), worth) / worth, scatter(sums, worths))
+            # Judged part of the way to the new rate, since one that the baseline never saw is possible.
+            variance = max(variance, (between := before + rise / 3) * (1 - between))
+        noise = max(
+            variance * self.crowding(len(sample.cells), worth) / worth, BURSTS * scatter(sums, worths)
+        )
         noise += sum(self.cell_errors(sample.cells)[0]) + self.shared_error + self.wander
         return float(rise / math.sqrt(noise + self.feature.floor**2))
 

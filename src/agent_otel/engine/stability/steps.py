@@ -26,12 +26,8 @@ START = "the start"
 _NUMBERS = (int, float)
 _IDS = ("id", "Id", "ID")
 # Most turns report nothing, and one comparison of the record's tail finds that out.
-_FIRST_REPORTED = min(
-    map(
-        Turn._fields.index,
-        ("caller", "handoff_to", "task_type", "confidence", "votes", "overridden", "violations"),
-    )
-)
+_REPORTED = ("caller", "handoff_to", "task_type", "confidence", "votes", "overridden", "violations")
+_FIRST_REPORTED = min(map(Turn._fields.index, _REPORTED))
 _NOTHING_REPORTED = Turn()[_FIRST_REPORTED:]
 
 
@@ -55,6 +51,8 @@ class Step:
     """The order of magnitude of each numeric argument, under its tool and a hash of its name."""
     handoff: str | None = None
     handoff_failed: bool | None = None
+    delegated: int | None = None
+    """How many turns a delegation took, on the step that follows it or that it ran inside."""
     confidence: float | None = None
     outcome: bool | None = None
     split: bool | None = None
@@ -86,9 +84,10 @@ class Step:
 _STORED = [(spec.name, spec.default) for spec in fields(Step) if not spec.name.startswith("unsealed")]
 
 
-_Trail: TypeAlias = tuple[int, int, list[str] | None, str, int | None, str | None]
+_Trail: TypeAlias = tuple[int, int, list[str] | None, str, int | None, str | None, int | None]
 """What the next turn of a sequence is read against: its conversation and position, the moves that
-can follow, the last tool and its arguments, and who was handed the work. A named tuple is slower."""
+can follow, the last tool and its arguments, who is to be handed the work, and the position of the
+last handoff. A named tuple is slower."""
 
 _AFTER_START, _AFTER_ANSWER, _AFTER_CALLS = (
     [f"{kind} after {before}" for kind in ("an answer", "one call", "several calls")]
@@ -99,6 +98,7 @@ _AFTER_START, _AFTER_ANSWER, _AFTER_CALLS = (
 class StepReader:
     def __init__(self) -> None:
         self._trails: OrderedDict[str, _Trail] = OrderedDict()
+        self._nested: OrderedDict[tuple[str | None, str], int] = OrderedDict()
 
     def read(self, turn: Turn, place: Place) -> Step | None:
         """None for a turn that shows nothing of how the agent behaves."""
@@ -109,7 +109,7 @@ class StepReader:
         trail = self._trails.pop(sequence, None)
         if trail is None or trail[1] != position:
             trail = self._new_trail(turn, place)
-        conversation, _, moves, tool, arguments, awaited = trail
+        conversation, _, moves, tool, arguments, awaited, handed_at = trail
         step = Step(conversation, position, agent, moves[min(len(calls), 2)] if moves else "")
         if calls:
             step.previous_tool = tool
@@ -121,16 +121,37 @@ class StepReader:
         if turn[_FIRST_REPORTED:] != _NOTHING_REPORTED or awaited or previous_agent not in (None, agent):
             _read_reports(turn, step)
             _read_handoff(turn, place, step, awaited)
+            if previous_agent not in (None, agent):
+                step.delegated, handed_at = handed_at and position - handed_at, position
+        if self._nested or turn.caller:
+            self._count_nested(turn, step)
         moves = _AFTER_CALLS if calls else _AFTER_ANSWER
-        self._trails[sequence] = conversation, position + 1, moves, tool, arguments, turn.handoff_to
+        self._trails[sequence] = (
+            conversation,
+            position + 1,
+            moves,
+            tool,
+            arguments,
+            turn.handoff_to,
+            handed_at,
+        )
         return step
 
     def _new_trail(self, turn: Turn, place: Place) -> _Trail:
         if len(self._trails) >= MAX_SEQUENCES:
             self._trails.popitem(last=False)
         if place.position:  # the turn before was dropped or forgotten, which must not pass for a change
-            return _conversation(turn, place), place.position, None, "", None, None
-        return _conversation(turn, place), 0, _AFTER_START, START, None, None
+            return _conversation(turn, place), place.position, None, "", None, None, None
+        return _conversation(turn, place), 0, _AFTER_START, START, None, None, None
+
+    def _count_nested(self, turn: Turn, step: Step) -> None:
+        """Nested turns end before the turn that they ran inside."""
+        step.delegated = self._nested.pop((turn.conversation, turn.agent), step.delegated)
+        if turn.caller:
+            key = turn.conversation, turn.caller
+            self._nested[key] = self._nested.get(key, 0) + 1
+            if len(self._nested) > MAX_SEQUENCES:
+                self._nested.popitem(last=False)
 
 
 def _conversation(turn: Turn, place: Place) -> int:

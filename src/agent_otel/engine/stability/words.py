@@ -29,6 +29,8 @@ _BLANKED = bytes(0 if _CLASSES[byte] in (_SPACE, _DIGIT) else byte for byte in r
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _MIX, _MIX_AGAIN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
 _SEPARATOR = bytes([_BETWEEN_TEXTS])
+_END = b"." + bytes(8)
+"""Ends the last separator, and leaves room to read eight bytes there."""
 
 
 def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDArray[np.bool_]:
@@ -37,30 +39,30 @@ def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDAr
     A word is known by its first eight bytes. Punctuation counts as words, and all numbers as one word.
     """
     encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
-    data = _SEPARATOR.join([b" ", *encoded, bytes(8)])
+    data = _SEPARATOR.join([b" ", *encoded, _END])
     classes = np.frombuffer(data.translate(_CLASSES), np.uint8)
     # A word runs to the start of the next. The spaces in between are blanked, so they add nothing.
     starts = ((classes[1:] != classes[:-1] & 0xFE) & (classes[1:] != _SPACE)).nonzero()[0]
     eights = np.ndarray(len(data) - 8, "<u8", data.translate(_BLANKED), offset=1, strides=1)
     words = eights[starts[:-1]] & _FIRST_BYTES.take(starts[1:] - starts[:-1], mode="clip")
     separators = words == _BETWEEN_TEXTS
-    rows = (separators.cumsum() - 1) * size
+    rows = (separators[:-1].cumsum() - 1) * size
     words += _MIX_AGAIN
     words *= _MIX
     words ^= words >> np.uint64(32)
     shift = np.uint64(65 - size.bit_length())
     matrix = np.zeros(len(texts) * size, np.bool_)
-    columns = (words * _MIX >> shift).view(np.int64)
+    columns = (words[:-1] * _MIX >> shift).view(np.int64)
     if pairs:
         matrix[rows + columns] = True
-        matrix[rows[:-1] + ((words[:-1] * _MIX + words[1:]) * _MIX_AGAIN >> shift).view(np.int64)] = True
+        matrix[rows + ((words[:-1] * _MIX + words[1:]) * _MIX_AGAIN >> shift).view(np.int64)] = True
     else:
-        matrix[(rows + columns)[~separators]] = True
+        matrix[(rows + columns)[~separators[:-1]]] = True
     return matrix.reshape(-1, size)
 
 
 def word_bits(texts: Sequence[str], size: int) -> list[bytes]:
-    """Each text's words and pairs of words, packed. Agents repeat themselves, so equal texts are done once."""
+    """Each text's words and pairs of words, packed. Equal texts are done once."""
     distinct = list(dict.fromkeys(texts))
     packed, width = np.packbits(word_matrix(distinct, size, pairs=True)).tobytes(), size // 8
     bits = {text: packed[row * width : (row + 1) * width] for row, text in enumerate(distinct)}

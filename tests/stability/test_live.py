@@ -1,0 +1,140 @@
+import threading
+
+import numpy as np
+import pytest
+
+import agent_otel
+from agent_otel import Baseline, StabilitySettings, testing
+from agent_otel.engine.calls import tool_call
+from agent_otel.engine.stability.index import StabilityIndex
+from agent_otel.engine.turns import Place, Turn
+from agent_otel.offline.replay import placed_turns
+
+from support.desk import FLORID, Desk, alarms, alerts, chat_log, serve, windows
+from support.live import Live
+
+
+def vowels(texts):
+    return [[text.count(letter) + 1 for letter in "aeiou"] for text in texts]
+
+
+def observe(placed, baseline=None):
+    index = StabilityIndex(baseline)
+    return [record for turn, place in placed for record in index.observe(turn, place)]
+
+
+def test_no_turn_waits_for_a_stuck_embedder_and_what_overflows_is_counted(monkeypatch):
+    monkeypatch.setattr("agent_otel.pipeline.scoring.MAX_QUEUED", 100)
+    stuck, release, threads = threading.Event(), threading.Event(), set()
+
+    def embedder(texts):
+        if len(texts) > 1:
+            threads.add(threading.current_thread().name)
+            stuck.set()
+            assert release.wait(60)
+        return vowels(texts)
+
+    live = Live(stability=StabilitySettings(embedder=embedder), detectors=[])
+    serve(Desk(), 50)
+    assert stuck.wait(30)
+    serve(Desk(), 130)
+    assert not agent_otel.flush(0.05)
+    release.set()
+    assert live.metric("dropped", reason="scoring_queue_full") == 30
+    assert live.metric("baseline_progress") == 0.5
+    assert threads == {"agent-otel-scoring"}
+
+
+def test_a_failing_embedder_costs_only_its_vectors():
+    def embedder(texts):
+        return vowels(texts) if len(texts) == 1 else [[float("nan")]] * len(texts)
+
+    with testing.capture(stability=StabilitySettings(embedder=embedder), strict=False) as captured:
+        serve(Desk(), 350)
+    assert "semantic_similarity" in windows(captured.events)[0].dimensions
+    assert captured.metric("dropped", reason="internal_error") == 7
+
+
+def test_any_callable_can_see_what_words_cannot():
+    def by_order(texts):
+        return np.array([[1.0, 0] if text.startswith("a yes") else [0, 1.0] for text in texts])
+
+    def log(text, seed):
+        return [
+            {"id": f"{seed}-{n}", "messages": [{"role": "assistant", "content": text}] * 5} for n in range(60)
+        ]
+
+    good, bad = log("a yes a no a", 0), log("a no a yes a", 1)
+    assert not agent_otel.analyze(good + bad).alerts
+    (alert,) = alerts(agent_otel.analyze(good + bad, stability=StabilitySettings(embedder=by_order)).alerts)
+    assert alert.reason.endswith("what replies are about changed")
+
+
+def test_a_baseline_and_its_embedder_must_match():
+    settings, other = (StabilitySettings(embedder=it) for it in (vowels, lambda texts: [[1, 0]] * len(texts)))
+    embedded, plain = Baseline.fit(chat_log(60), stability=settings), Baseline.fit(chat_log(60))
+    assert agent_otel.analyze(chat_log(10), embedded, stability=settings).windows
+    for baseline, stability, told in [
+        (embedded, None, "none is set"),
+        (embedded, other, "another embedder"),
+        (plain, settings, "no embedder"),
+    ]:
+        with pytest.raises(ValueError, match=told):
+            agent_otel.configure(baseline=baseline, stability=stability)
+    with pytest.raises(ValueError, match="one vector"):
+        agent_otel.configure(stability=StabilitySettings(embedder=lambda texts: [1, 2, 3]))
+
+
+def test_an_agent_that_never_varies_is_stable_while_its_counters_grow(captured):
+    def work(numbers, text):
+        for number in numbers:
+            with agent_otel.conversation(), agent_otel.turn() as turn:
+                with agent_otel.tool("fetch", arguments={"row": number, "key": f"k-{number}"}) as call:
+                    call.set_result(number)
+                turn.set_reply(f"{text} {number}.")
+
+    work([*range(400), *range(100_000, 100_200)], "Here is the record that you asked for:")
+    assert min(window.asi for window in windows(captured.events)) > 0.9
+    work(range(150), "No can do")
+    assert "semantic_similarity" in {alert.dimension for alert in alarms(captured.events)}
+
+
+def test_turns_without_content_are_judged_on_what_they_show():
+    hidden = [
+        (turn._replace(reply=None, calls=tuple(tool_call(call.name) for call in turn.calls)), place)
+        for turn, place in placed_turns(chat_log(60, seed=1))
+    ]
+    records = observe(hidden, Baseline.fit(chat_log(80)))
+    shown = {"decision_pathway", "tool_selection", "tool_sequencing", "error_patterns"}
+    assert set(windows(records)[0].dimensions) == shown
+    assert not alarms(records)
+
+
+def test_a_busy_start_is_learned_position_by_position():
+    def in_lockstep(log):
+        for conversation in log:  # later turns are wordier, as in a real conversation
+            replies = [message for message in conversation["messages"] if message.get("content")]
+            for message in replies[4:]:
+                message["content"] *= 4
+        return sorted(placed_turns(log), key=lambda placed: placed[1].position)
+
+    records = observe(in_lockstep(chat_log(100, length=9)) + in_lockstep(chat_log(100, seed=1, length=9)))
+    assert not alarms(records)
+    assert [it.reason for it in records if isinstance(it, agent_otel.Learned)][-1].endswith("to position 8")
+    assert alarms(observe(in_lockstep(chat_log(100, length=9)) + in_lockstep(chat_log(20, 1, FLORID, 9))))
+
+
+def test_dropped_turns_are_not_mistaken_for_drift():
+    some = [placed for number, placed in enumerate(placed_turns(chat_log(200, seed=1))) if number % 3]
+    assert not alarms(observe(some, Baseline.fit(chat_log(80))))
+
+
+def test_state_stays_bounded(monkeypatch):
+    monkeypatch.setattr("agent_otel.engine.stability.steps.MAX_SEQUENCES", 100)
+    index = StabilityIndex()
+    for number in range(3000):
+        agent = "busy" if number % 2 else f"agent-{number}"
+        index.observe(Turn(agent, str(number), caller="gone"), Place(str(number), 0))
+    assert (len(index.readings()), index.unscored) == (250, 1251)
+    assert max(len(index._reader._trails), len(index._reader._nested)) == 100
+    assert len(index._streams["agent", "busy"].closed) <= 300
