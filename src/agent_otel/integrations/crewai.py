@@ -1,0 +1,176 @@
+"""CrewAI. Its event handlers run on a thread pool, out of order, so the calls themselves are wrapped."""
+
+from functools import partial
+from typing import Any
+
+from agent_otel.engine import failures
+from agent_otel.engine.calls import UNSEEN
+from agent_otel.engine.replies import TRUNCATED_REASONS, Message
+from agent_otel.integrations import wire
+from agent_otel.integrations.around import Invocation, around, around_async, before
+from agent_otel.integrations.calls import Call, call_in
+from agent_otel.integrations.runs import Run, agent_name, in_tool, run_in
+from agent_otel.integrations.seams import Seam, Wrapping
+from agent_otel.integrations.steps import Request, ResponseFailed, Step
+from agent_otel.tracing.scopes import Scope
+
+WRAPPING = Wrapping("crewai", ["Crew", "BaseAgent"])
+
+_FAULTS = {"unknown_tool": failures.UNKNOWN_TOOL, "invalid_input": failures.INVALID_ARGUMENTS}
+
+
+def _begin_crew(invocation: Invocation) -> Run | None:
+    return Run.begin(WRAPPING, invocation.context, None, invocation.instance)
+
+
+class _PlannedRun(Run):
+    """One step of a plan. It calls the model directly, so only events tell of that."""
+
+
+def _begin_task(invocation: Invocation, kind: type[Run] = Run) -> Run | None:
+    agent = invocation.instance.agent
+    run = kind.begin(WRAPPING, invocation.context, None, agent)
+    if run is not None:
+        run.agent = agent_name(agent.role.strip())
+    return run
+
+
+class _Exchange(Scope):
+    """One call of the model, which returns tool calls, text or structured output."""
+
+    def __init__(self, step: Step, run: Run, invocation: Invocation) -> None:
+        Scope.__init__(self, None)
+        self.context, self._step, self._run = invocation.context, step, run
+
+    def succeed(self, result: object) -> None:
+        try:
+            _hear(self._step, result)
+        except Exception:
+            self._run.recorder.fault("reading a response")
+
+    def fail(self, error: BaseException) -> None:
+        self._run.ledger.close(self._step, error)
+
+
+def _begin_step(invocation: Invocation) -> Scope | None:
+    run = run_in(invocation.context, WRAPPING)
+    step = run.begin_step() if run else None
+    return None if run is None or step is None else _Exchange(step, run, invocation)
+
+
+def _hear(step: Step, answer: Any) -> None:
+    cut = step.turn.heard is not None and step.turn.heard.truncated and step.responded
+    if isinstance(answer, str):
+        step.hear(Message(answer, truncated=cut))
+    elif isinstance(answer, list):
+        step.hear(Message(None, truncated=cut), filter(None, map(_request, answer)))
+    else:
+        step.hear(None)
+        step.hear_data(answer)
+
+
+def _request(tool_call: Any) -> Request | None:
+    from crewai.utilities.agent_utils import extract_tool_call_info
+
+    parts = extract_tool_call_info(tool_call)
+    return Request(*parts) if parts else None
+
+
+def _event(invocation: Invocation) -> None:
+    """Only events have the token counts. We read them as they are emitted, on the caller's thread."""
+    event = invocation.argument(1, "event")
+    if not event.type.startswith("llm_call_") or (run := run_in(invocation.context, WRAPPING)) is None:
+        return
+    step, planned = run.latest(), isinstance(run, _PlannedRun) and not in_tool(invocation.context)
+    if event.type == "llm_call_started" and planned:
+        run.begin_step()
+    elif step is None or not step.speaking:
+        return
+    elif event.type == "llm_call_completed":
+        usage = partial(wire.field, event.usage)
+        taken, given = usage("prompt_tokens"), usage("completion_tokens")
+        step.count_tokens(taken or usage("input_tokens"), given or usage("output_tokens"))
+        if event.finish_reason in TRUNCATED_REASONS:
+            step.hear(Message(None, truncated=True))
+        if planned:
+            _hear(step, event.response)
+    elif event.type == "llm_call_failed" and planned:
+        run.ledger.close(step, ResponseFailed())
+
+
+def _begin_native_call(invocation: Invocation) -> Call | None:
+    run, asked = run_in(invocation.context, WRAPPING), _request(invocation.argument(0, "tool_call"))
+    return _watched(run.begin_call(asked) if run and asked else None)
+
+
+def _begin_text_call(invocation: Invocation) -> Call | None:
+    """For models that write their actions as text."""
+    from crewai.utilities.string_utils import sanitize_tool_name
+
+    run, action = run_in(invocation.context, WRAPPING), invocation.argument(0, "agent_action")
+    asked = Request(None, sanitize_tool_name(action.tool), action.tool_input)
+    asked.arguments, asked.fault = asked.arguments._replace(unparsable=False), None  # CrewAI repairs JSON
+    if run is not None and (step := run.latest()) is not None:
+        step.turn.heard = None  # the text was a request for a tool, and no reply
+    return _watched(run.begin_call(asked) if run else None)
+
+
+def _watched(call: Call | None) -> Call | None:
+    if call is not None:
+        call.read = lambda _, outcome: wire.field(outcome, "result") or UNSEEN
+        call.is_bad_input = lambda error: (
+            "arguments validation failed" in failures.exception_message(error).lower()
+        )
+    return call
+
+
+def _tool_failed(invocation: Invocation) -> None:
+    call, failure = call_in(invocation.context), invocation.argument(0, "failure")
+    if isinstance(call, Call) and not call.raised and failure.reason.value != "repeated_call":
+        call.mark_failed(_FAULTS.get(failure.reason.value, failures.RETURNED_ERROR))
+
+
+def _run_tool(*parts: Any) -> Any:
+    """Sees the tool's own result or exception, before either is made into text."""
+    invocation = Invocation(*parts)
+    call = call_in(invocation.context)
+    if not isinstance(call, Call) or call.entered:
+        return invocation.proceed()
+    call.entered = True
+    try:
+        result = invocation.proceed() if call.stand_in is None else call.run_stand_in()
+    except Exception as error:
+        call.inner_raised(error)
+        raise
+    finally:
+        call.entered = False
+    call.inner_returned(result)
+    return result
+
+
+def _person_objected(invocation: Invocation) -> None:
+    if (run := run_in(invocation.context, WRAPPING)) is not None and (step := run.latest()) is not None:
+        step.override()
+
+
+_EXECUTOR, _PLANNED = "crewai.agents.agent_executor", "crewai.agents.step_executor"
+WRAPPING.seams += [
+    Seam("crewai.crew", "Crew.kickoff", around(_begin_crew)),
+    Seam("crewai.crew", "Crew.akickoff", around_async(_begin_crew)),
+    Seam(_EXECUTOR, "AgentExecutor.invoke", around(_begin_task)),
+    Seam(_EXECUTOR, "AgentExecutor.invoke_async", around_async(_begin_task)),
+    Seam(_EXECUTOR, "get_llm_response", around(_begin_step)),
+    Seam(_EXECUTOR, "AgentExecutor._execute_single_native_tool_call", around(_begin_native_call)),
+    Seam(_EXECUTOR, "execute_tool_and_check_finality", around(_begin_text_call)),
+    Seam(_EXECUTOR, "handle_tool_failure", before(_tool_failed)),
+    Seam(_EXECUTOR, "AgentExecutor._prepare_feedback_iteration", before(_person_objected)),
+    Seam(_PLANNED, "StepExecutor.execute", around(partial(_begin_task, kind=_PlannedRun))),
+    Seam(_PLANNED, "execute_single_native_tool_call", around(_begin_native_call)),
+    Seam(_PLANNED, "execute_tool_and_check_finality", around(_begin_text_call)),
+    Seam("crewai.utilities.agent_utils", "handle_tool_failure", before(_tool_failed)),
+    Seam("crewai.utilities.tool_utils", "handle_tool_failure", before(_tool_failed)),
+    Seam("crewai.events.event_bus", "CrewAIEventsBus.emit", before(_event)),
+    Seam("crewai.tools.base_tool", "BaseTool.run", _run_tool),
+    Seam("crewai.tools.base_tool", "Tool.run", _run_tool),
+    Seam("crewai.tools.structured_tool", "CrewStructuredTool.invoke", _run_tool),
+]

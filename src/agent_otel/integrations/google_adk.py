@@ -1,0 +1,114 @@
+"""Google's Agent Development Kit.
+
+We listen where the plugin manager is called, not as a plugin: a plugin that returns a value hides the
+event from those after it.
+"""
+
+from typing import Any
+
+from agent_otel.engine import failures
+from agent_otel.engine.calls import UNSEEN
+from agent_otel.engine.replies import Message
+from agent_otel.integrations.around import Invocation, around_async, around_async_generator, before
+from agent_otel.integrations.calls import Call
+from agent_otel.integrations.runs import Run, run_in
+from agent_otel.integrations.seams import Seam, Wrapping
+from agent_otel.integrations.steps import Request
+from agent_otel.tracing.conversations import named
+
+WRAPPING = Wrapping("google_adk", ["Runner", "BaseAgent", "BaseNode"])
+
+_BAD_INPUT = ("mandatory input parameters are not present", "failed due to argument validation errors")
+
+
+def _begin_run(invocation: Invocation) -> Run | None:
+    runner, session = invocation.instance, invocation.kwargs.get("session_id")
+    return Run.begin(WRAPPING, invocation.context, named(session), runner, runner.agent)
+
+
+def _branch(callback_context: Any) -> object:
+    return callback_context._invocation_context.branch
+
+
+def _model_called(invocation: Invocation) -> None:
+    if (run := run_in(invocation.context, WRAPPING)) is None:
+        return
+    context, contents = invocation.kwargs["callback_context"], invocation.kwargs["llm_request"].contents
+    for part in (contents[-1].parts or ()) if contents else ():  # a long-running tool's answer
+        if (answer := part.function_response) is not None and (found := run.find(answer.id)) is not None:
+            found[0].answer(found[1], answer.response)
+    if (earlier := run.latest(_branch(context))) is not None and earlier.speaking:
+        run.ledger.close(earlier)  # a callback answered in the model's place
+    run.begin_step(context.agent_name, _branch(context))
+
+
+def _model_answered(invocation: Invocation) -> None:
+    run, response = run_in(invocation.context, WRAPPING), invocation.kwargs["llm_response"]
+    step = run.latest(_branch(invocation.kwargs["callback_context"])) if run else None
+    if step is None or response.partial:
+        return
+    parts, usage = (response.content and response.content.parts) or (), response.usage_metadata
+    message = Message(
+        "".join(part.text for part in parts if part.text and not part.thought),
+        truncated=response.finish_reason == "MAX_TOKENS",
+        input_tokens=usage and usage.prompt_token_count,
+        output_tokens=usage and usage.candidates_token_count,
+    )
+    calls = [part.function_call for part in parts if part.function_call]
+    step.hear(message, [Request(call.id, call.name, call.args) for call in calls])
+
+
+def _model_failed(invocation: Invocation) -> None:
+    run = run_in(invocation.context, WRAPPING)
+    if run is not None and (step := run.latest(_branch(invocation.kwargs["callback_context"]))) is not None:
+        run.ledger.close(step, invocation.kwargs["error"])
+
+
+def _begin_call(invocation: Invocation) -> Call | None:
+    if (run := run_in(invocation.context, WRAPPING)) is None:
+        return None
+    prepared, run_tool = invocation.argument(1, "prepared_call"), invocation.kwargs["tool_runner"]
+    asked, confirmation = prepared.function_call, prepared.tool_context.tool_confirmation
+    if confirmation is not None and not confirmation.confirmed:
+        if (found := run.find(asked.id)) is not None:
+            found[0].override(found[1])
+        return None
+    call = run.begin_call(Request(asked.id, asked.name, asked.args), invocation.argument(2, "agent").name)
+    if call is None:
+        return None
+    if prepared.tool_lookup_error is not None:
+        call.mark_failed(failures.UNKNOWN_TOOL)
+
+    async def watched() -> Any:
+        try:
+            return await (run_tool() if call.stand_in is None else call.await_stand_in())
+        except Exception as error:
+            call.inner_raised(error)  # a callback may be about to handle it
+            raise
+
+    call.read = _read_event
+    invocation.kwargs = {**invocation.kwargs, "tool_runner": watched}
+    return call
+
+
+def _read_event(call: Call, event: Any) -> object:
+    if event is None or event.actions.requested_tool_confirmations or event.actions.requested_auth_configs:
+        call.withdraw()
+        return UNSEEN
+    call.step.hand_off(event.actions.transfer_to_agent)
+    result = event.get_function_responses()[0].response
+    if isinstance(error := result.get("error"), str) and any(words in error[:300] for words in _BAD_INPUT):
+        call.mark_failed(failures.INVALID_ARGUMENTS)
+    return result["result"] if result.keys() == {"result"} else result
+
+
+_PLUGINS = "google.adk.plugins.plugin_manager"
+WRAPPING.seams += [
+    Seam("google.adk.runners", "Runner.run_async", around_async_generator(_begin_run)),
+    Seam(_PLUGINS, "PluginManager.run_before_model_callback", before(_model_called)),
+    Seam(_PLUGINS, "PluginManager.run_after_model_callback", before(_model_answered)),
+    Seam(_PLUGINS, "PluginManager.run_on_model_error_callback", before(_model_failed)),
+    Seam(
+        "google.adk.flows.llm_flows.tools._caller", "_execute_single_prepared_call", around_async(_begin_call)
+    ),
+]

@@ -1,0 +1,218 @@
+"""LangChain's `create_agent`, LangGraph graphs, and chat models in a hand-written loop.
+
+A graph's `stream` is the run, callbacks tell of model calls, and `BaseTool.run` is the tool call.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from opentelemetry.context import get_current
+
+from agent_otel.engine import failures
+from agent_otel.engine.calls import UNSEEN
+from agent_otel.engine.replies import read_message
+from agent_otel.integrations import loose_steps, wire
+from agent_otel.integrations.around import (
+    Invocation,
+    around,
+    around_async,
+    around_async_generator,
+    around_generator,
+    contained,
+)
+from agent_otel.integrations.calls import Call
+from agent_otel.integrations.ledger import ledger_of
+from agent_otel.integrations.loose_steps import Answer
+from agent_otel.integrations.runs import Run, agent_name, in_tool, run_in
+from agent_otel.integrations.seams import Seam, Wrapping
+from agent_otel.integrations.steps import Request, Step
+from agent_otel.tracing.conversations import named
+from agent_otel.tracing.runtime import recorder_in
+from agent_otel.tracing.scopes import scope_in
+
+# The copies that `with_config` makes share their builder.
+WRAPPING = Wrapping("langchain", ["Pregel"], lambda graph: getattr(graph, "builder", graph))
+
+_speaking: WeakValueDictionary[UUID, Step] = WeakValueDictionary()
+_outputs_data: WeakValueDictionary[UUID, Step] = WeakValueDictionary()
+
+
+def _begin_run(invocation: Invocation) -> Run | None:
+    graph, outer = invocation.instance, run_in(invocation.context, WRAPPING)
+    configs = [invocation.argument(1, "config") or {}, graph.config or {}]
+    threads = [(config.get("configurable") or config).get("thread_id") for config in configs]
+    thread = next((thread for thread in threads if thread is not None), None)
+    run = Run.begin(WRAPPING, invocation.context, named(thread), graph)
+    if run is not None:
+        run.takes_clients = True
+        run.agent = agent_name(outer and outer.agent if graph.name == "LangGraph" else graph.name)
+    return run
+
+
+def _begin_call(invocation: Invocation) -> Call | None:
+    tool, context, given = invocation.instance, invocation.context, invocation.argument(0, "tool_input")
+    if in_tool(context):
+        return None  # one tool using another
+    arguments = tool._filter_injected_args(given) if isinstance(given, dict) else {"": given}
+    asked = Request(invocation.kwargs.get("tool_call_id"), tool.name, arguments)
+    if (run := run_in(context, WRAPPING)) is not None:
+        call = run.begin_call(asked, (invocation.kwargs.get("metadata") or {}).get("lc_agent_name"))
+    else:
+        scope = scope_in(context)
+        found = (
+            scope
+            and scope.conversation
+            and ledger_of(invocation.recorder).find(scope.conversation.key, asked.id)
+        )
+        call = Call(*found, context) if found and found[0].run is None else None
+    if call is not None:
+        call.read = _read_result
+        call.is_bad_input = lambda error: _is_bad_input(tool, error)
+        if call.stand_in is not None:
+            invocation.function = invocation.function.__func__.__get__(_stand_in_for(tool, call))
+    return call
+
+
+def _is_bad_input(tool: Any, error: BaseException) -> bool:
+    schema = getattr(tool.args_schema, "__name__", None)
+    return type(error).__name__ == "ValidationError" and getattr(error, "title", None) == schema
+
+
+def _stand_in_for(tool: Any, call: Call) -> Any:
+    twin = copy.copy(tool)
+    vars(twin).update(_run=call.run_stand_in, _arun=call.await_stand_in, response_format="content")
+    return twin
+
+
+def _read_result(call: Call, output: Any) -> object:
+    if _is(output, "Command") and output.graph is not None:
+        call.step.hand_off(_destination(output.goto))
+    message = next(_tool_messages(output), None)
+    if message is None:
+        return UNSEEN if _is(output, "Command") else output
+    if message.status == "error":
+        call.mark_failed()
+    return wire.result_in(message.content)
+
+
+def _destination(goto: Any) -> object:
+    first = goto[0] if isinstance(goto, (list, tuple)) and goto else goto
+    name = getattr(first, "node", first)
+    return None if name == "__end__" else name
+
+
+def _is(value: object, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(value).__mro__)
+
+
+def _updates(output: Any) -> list[Any]:
+    """A node returns an update, a command that holds one, or several commands."""
+    several = isinstance(output, list) and output and _is(output[0], "Command")
+    return [each.update if _is(each, "Command") else each for each in (output if several else [output])]
+
+
+def _tool_messages(output: Any) -> Iterator[Any]:
+    """Those since the model last spoke, latest first."""
+    for update in _updates(output):
+        messages = wire.field(update, "messages") or update
+        for message in reversed(messages[-wire.MAX_RECENT :] if isinstance(messages, list) else [messages]):
+            kind = wire.field(message, "type")
+            if kind in ("ai", "AIMessageChunk"):
+                break
+            if kind == "tool" and not isinstance(message, dict):
+                yield message
+
+
+def _answer(message: Any) -> Answer:
+    return Answer(message.tool_call_id, wire.result_in(message.content), message.status == "error" or None)
+
+
+def _read_answers(run: Run, output: Any) -> None:
+    """Finds the calls that reached no tool: unknown, refused by a person, or run by the user's own node."""
+    data = next(
+        (d for u in _updates(output) if (d := wire.field(u, "structured_response")) is not None), None
+    )
+    for message in _tool_messages(output):
+        if (found := run.find(message.tool_call_id)) is None:
+            continue
+        (step, request), answer = found, _answer(message)
+        decided = message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
+        broken = request.fault or failures.fault_in(str(answer.result)[: failures.MAX_MESSAGE])
+        if decided or (step.paused and answer.failed and not broken):
+            step.override(request)
+        elif data is not None and len(step.pending) == 1 and not answer.failed:
+            request.settled = True
+            step.hear_data(data)
+        else:
+            step.answer(request, answer.result, failed=answer.failed)
+
+
+class _Listener:
+    run_inline = True
+    raise_error = True  # only strict mode lets a fault out
+
+    @contained
+    def on_chat_model_start(self, _: Any, messages: Any, *, run_id: UUID, **details: Any) -> None:
+        context = get_current()
+        recorder, run = recorder_in(context), run_in(context, WRAPPING)
+        if recorder is None or not (run or WRAPPING.everywhere):
+            return
+        metadata, options = details.get("metadata") or {}, details.get("options") or {}
+        if run is not None and not in_tool(context):
+            if metadata.get("lc_source") == "summarization":
+                return
+            _read_answers(run, messages[0])
+            step = run.begin_step(metadata.get("lc_agent_name"), metadata.get("langgraph_node"))
+        else:
+            tools = bool((details.get("invocation_params") or {}).get("tools"))
+            step = loose_steps.begin_step(recorder, context, map(_answer, _tool_messages(messages[0])), tools)
+        if step is not None:
+            loose_steps.speaker.set(step)
+            _speaking[run_id] = step
+            if options.get("ls_structured_output_format"):
+                _outputs_data[run_id] = step
+
+    @contained
+    def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
+        if (step := _speaking.pop(run_id, None)) is None:
+            return
+        message = response.generations[0][0].message
+        calls = [*message.tool_calls, *message.invalid_tool_calls]
+        data = calls.pop(0)["args"] if _outputs_data.pop(run_id, None) and calls else None
+        said = read_message({**vars(message), "type": "ai"})
+        step.hear(said, [Request(call.get("id"), call.get("name"), call.get("args")) for call in calls])
+        if data is not None:
+            step.hear_data(data)
+        loose_steps.end_step(step)
+
+    @contained
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if (step := _speaking.pop(run_id, None)) is not None:
+            loose_steps.end_step(step, error)
+
+    @contained
+    def on_chain_end(self, outputs: Any, **_: Any) -> None:
+        if (run := run_in(None, WRAPPING)) is not None:
+            _read_answers(run, outputs)
+
+
+def _listen(register_configure_hook: Any) -> None:
+    from langchain_core.callbacks import BaseCallbackHandler
+
+    class AgentOtelHandler(_Listener, BaseCallbackHandler):
+        pass
+
+    register_configure_hook(ContextVar("agent_otel.handler", default=AgentOtelHandler()), inheritable=True)  # noqa: B039
+
+
+WRAPPING.seams += [
+    Seam("langgraph.pregel.main", "Pregel.stream", around_generator(_begin_run)),
+    Seam("langgraph.pregel.main", "Pregel.astream", around_async_generator(_begin_run)),
+    Seam("langchain_core.tools.base", "BaseTool.run", around(_begin_call)),
+    Seam("langchain_core.tools.base", "BaseTool.arun", around_async(_begin_call)),
+    Seam("langchain_core.tracers.context", "register_configure_hook", register=_listen),
+]

@@ -1,0 +1,72 @@
+"""Steps of a hand-written loop, which has no run: a step waits until a later request answers its calls."""
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from opentelemetry.context import Context
+
+from agent_otel.integrations.ledger import ledger_of
+from agent_otel.integrations.runs import claim_trace, in_tool, run_in
+from agent_otel.integrations.steps import Step
+from agent_otel.tracing.runtime import Recorder, warn_once
+from agent_otel.tracing.scopes import ConversationRef, scope_in
+from agent_otel.tracing.turn_scope import TurnSpec
+
+speaker: ContextVar[Step | None] = ContextVar("agent_otel.speaker", default=None)
+"""The step of a model class that calls a client for us. While it is speaking, the client says nothing new."""
+
+
+class Answer(NamedTuple):
+    """What a request tells the model about a tool call."""
+
+    id: object
+    result: object
+    failed: bool | None = None
+
+
+def begin_step(
+    recorder: Recorder,
+    context: Context,
+    answers: Iterable[Answer],
+    offers_tools: bool,
+    conversation: ConversationRef | None = None,
+) -> Step | None:
+    """None for a model call that is no step of an agent."""
+    scope, run, nested = scope_in(context), run_in(context), in_tool(context)
+    if nested and not offers_tools:
+        return None  # part of the tool's own work
+    if run is not None and not nested and not run.takes_clients:
+        return None
+    conversation = (scope and scope.conversation) or conversation
+    if conversation is None:
+        if offers_tools:
+            warn_once(
+                "a model was called with tools outside any conversation, so it is not measured. "
+                "Use `with agent_otel.conversation(id):`."
+            )
+        return None
+    ledger, answered = ledger_of(recorder), set[Step]()
+    for answer in answers if ledger.steps(conversation.key) else ():
+        if (found := ledger.find(conversation.key, answer.id)) is not None:
+            found[0].answer(found[1], answer.result, failed=answer.failed)
+            answered.add(found[0])
+    if run is not None and not nested:
+        return run.begin_step()
+    for earlier in ledger.waiting(conversation.key):
+        if earlier in answered or not earlier.pending:
+            ledger.close(earlier)
+    if (step := Step.begin(recorder, context, TurnSpec(), conversation)) is not None:
+        ledger.add(step)
+        claim_trace(step.turn.context)
+        step.speak()
+    return step
+
+
+def end_step(step: Step, error: BaseException | None = None) -> None:
+    """The model call is over. A step of a run is left for the run to close, unless the call failed."""
+    ledger = ledger_of(step.recorder)
+    if error is not None or (step.run is None and not step.pending):
+        ledger.close(step, error)
+    elif step.run is None:
+        ledger.park(step)

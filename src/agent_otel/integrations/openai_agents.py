@@ -1,0 +1,195 @@
+"""The OpenAI Agents SDK.
+
+Run hooks tell of model calls and handoffs, even with its tracing off. They do not say whether a tool
+failed, so tools are wrapped.
+"""
+
+import copy
+from functools import partial
+from typing import Any
+
+import wrapt
+from opentelemetry.context import get_current
+
+from agent_otel.engine import failures
+from agent_otel.engine.calls import UNSEEN
+from agent_otel.engine.replies import read_message
+from agent_otel.integrations import wire
+from agent_otel.integrations.around import Invocation, around_async, before, contained
+from agent_otel.integrations.calls import Call, call_in
+from agent_otel.integrations.runs import Run, run_in
+from agent_otel.integrations.seams import Seam, Wrapping
+from agent_otel.integrations.steps import Request
+from agent_otel.tracing.conversations import named
+from agent_otel.tracing.scopes import ConversationRef
+
+WRAPPING = Wrapping("openai_agents", ["Agent"])
+
+
+def _begin_run(invocation: Invocation) -> Run | None:
+    return _run(invocation, invocation.argument(0, "starting_agent"), invocation.argument(1, "input"))
+
+
+def _begin_streamed_run(invocation: Invocation) -> Run | None:
+    given = invocation.kwargs
+    run = _run(invocation, given["starting_agent"], given.get("run_state"))
+    if run is not None:
+        run.read = lambda run, _: _read_outcome(run, given["streamed_result"])
+    return run
+
+
+def _run(invocation: Invocation, agent: Any, state: Any) -> Run | None:
+    from agents.lifecycle import RunHooksBase
+
+    hooks = invocation.kwargs.get("hooks")
+    if hooks is not None and not isinstance(hooks, RunHooksBase):
+        return None  # the SDK is about to refuse them
+    run = Run.begin(WRAPPING, invocation.context, _conversation(invocation.kwargs, state), agent)
+    if run is not None:
+        run.read = _read_outcome
+        invocation.kwargs = {**invocation.kwargs, "hooks": _Hooks(hooks or RunHooksBase(), run)}
+    return run
+
+
+def _conversation(given: dict[str, Any], state: Any) -> ConversationRef | None:
+    from agents.tracing import get_current_trace
+
+    ids = (
+        wire.field(given.get("run_config"), "group_id"),
+        getattr(get_current_trace(), "group_id", None),
+        getattr(getattr(state, "_trace_state", None), "group_id", None),
+        getattr(given.get("session"), "session_id", None),
+        given.get("conversation_id"),
+        getattr(state, "_conversation_id", None),
+    )
+    return named(next(filter(None, ids), None))
+
+
+def _read_outcome(run: Run, result: Any) -> None:
+    run.paused = bool(result.interruptions)
+    _read_answers(
+        run, result.context_wrapper, [item.raw_item for item in result.new_items[-wire.MAX_RECENT :]]
+    )
+
+
+def _read_answers(run: Run, context: Any, history: Any) -> None:
+    for answer in wire.answers_in(history):
+        if (found := run.find(answer.id)) is not None:
+            step, request = found
+            if _is_rejected(context, request):
+                step.override(request)
+            else:
+                unknown = failures.fault_in(str(answer.result)[:200]) == failures.UNKNOWN_TOOL
+                request.fault = failures.UNKNOWN_TOOL if unknown else request.fault
+                step.answer(request, answer.result, failed=answer.failed)
+
+
+def _is_rejected(context: Any, request: Request) -> bool:
+    return context.is_tool_approved(request.name, request.id) is False
+
+
+class _Hooks(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Stands in front of the application's run hooks, and passes everything on."""
+
+    def __init__(self, hooks: Any, run: Run) -> None:
+        super().__init__(hooks)
+        self._self_run = run
+
+    async def on_llm_start(self, *args: Any, **kwargs: Any) -> None:
+        await self.__wrapped__.on_llm_start(*args, **kwargs)
+        _model_called(self._self_run, *args, **kwargs)
+
+    async def on_llm_end(self, *args: Any, **kwargs: Any) -> None:
+        _model_answered(self._self_run, *args, **kwargs)
+        await self.__wrapped__.on_llm_end(*args, **kwargs)
+
+    async def on_handoff(self, *args: Any, **kwargs: Any) -> None:
+        _handed_off(self._self_run, *args, **kwargs)
+        await self.__wrapped__.on_handoff(*args, **kwargs)
+
+
+@contained
+def _model_called(run: Run, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
+    _read_answers(run, context, input_items)
+    run.begin_step(agent.name)
+
+
+@contained
+def _model_answered(run: Run, context: Any, agent: Any, response: Any) -> None:
+    if (step := run.latest()) is not None:
+        cut = any(wire.field(item, "status") == "incomplete" for item in response.output)
+        body = {
+            "object": "response",
+            "output": response.output,
+            "usage": response.usage if response.usage.requests else None,
+            "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
+        }
+        step.hear(read_message(body), wire.requests_in(body))
+
+
+@contained
+def _handed_off(run: Run, context: Any, from_agent: Any, to_agent: Any) -> None:
+    if (step := run.latest()) is not None:
+        step.hand_off(to_agent.name)
+        names = {getattr(handoff, "tool_name", None) for handoff in from_agent.handoffs}
+        for request in step.pending:  # an input filter may hide the answer from the next request
+            if request.name in names or request.name.startswith("transfer_to_"):
+                step.answer(request, {"assistant": to_agent.name})
+                break
+
+
+def _begin_call(invocation: Invocation) -> Call | None:
+    run, given = run_in(invocation.context, WRAPPING), invocation.kwargs
+    if run is None:
+        return None
+    tool, context = given["function_tool"], given["context"]
+    asked = Request(context.tool_call_id, tool.name, given["arguments"])
+    call = run.begin_call(asked, getattr(context.agent, "name", None))
+    if call is not None:
+        call.read, call.is_bad_input = _read_result, _is_bad_input
+        if call.stand_in is not None:
+            twin = copy.copy(tool)
+            twin.on_invoke_tool = partial(_invoke_stand_in, call, tool)
+            invocation.kwargs = {**given, "function_tool": twin}
+    return call
+
+
+async def _invoke_stand_in(call: Call, tool: Any, context: Any, arguments: str) -> Any:
+    from agents import tool as tools
+
+    try:
+        return await call.await_stand_in()
+    except Exception as error:
+        handle = tools.maybe_invoke_function_tool_failure_error_function
+        if (message := await handle(function_tool=tool, context=context, error=error)) is None:
+            raise
+        return message
+
+
+def _is_bad_input(error: BaseException) -> bool:
+    return type(error).__name__ == "ModelBehaviorError" and "Invalid JSON" in failures.exception_message(
+        error
+    )
+
+
+def _read_result(call: Call, outcome: Any) -> object:
+    if outcome.is_sdk_generated_error and not call.raised:
+        call.mark_failed("agents.exceptions.ToolTimeoutError")
+        return UNSEEN
+    return outcome.output
+
+
+def _tool_raised(invocation: Invocation) -> None:
+    """The SDK is about to turn the exception into text for the model."""
+    if isinstance(call := call_in(get_current()), Call):
+        call.inner_raised(invocation.kwargs["error"])
+
+
+WRAPPING.seams += [
+    Seam("agents.run", "AgentRunner.run", around_async(_begin_run)),
+    Seam("agents.run", "start_streaming", around_async(_begin_streamed_run)),
+    Seam(
+        "agents.run_internal.tool_execution", "_invoke_function_tool_with_metadata", around_async(_begin_call)
+    ),
+    Seam("agents.tool", "maybe_invoke_function_tool_failure_error_function", before(_tool_raised)),
+]

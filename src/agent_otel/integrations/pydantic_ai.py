@@ -1,0 +1,146 @@
+"""Pydantic AI. Every way of running an agent goes through `iter`, where we add a capability."""
+
+from functools import cache
+from typing import Any
+
+from opentelemetry.context import get_current
+
+from agent_otel.engine import failures
+from agent_otel.engine.calls import UNSEEN
+from agent_otel.engine.replies import Message
+from agent_otel.integrations.around import Invocation, before, contained
+from agent_otel.integrations.calls import Call, call_in
+from agent_otel.integrations.runs import Run, run_in
+from agent_otel.integrations.seams import Seam, Wrapping
+from agent_otel.integrations.steps import Request, Step
+from agent_otel.tracing.conversations import named
+from agent_otel.tracing.wrappers import _awaited
+
+WRAPPING = Wrapping("pydantic_ai", ["Agent"])
+
+
+def _add_capability(invocation: Invocation) -> None:
+    if WRAPPING.covers(invocation.instance) or run_in(invocation.context):
+        kind = _capability(in_trial=invocation.recorder.stand_in_for is not None)
+        capabilities = [*(invocation.kwargs.get("capabilities") or ()), kind(invocation.instance)]
+        invocation.kwargs = {**invocation.kwargs, "capabilities": capabilities}
+
+
+@cache
+def _capability(*, in_trial: bool) -> Any:
+    from pydantic_ai.capabilities import AbstractCapability
+    from pydantic_ai.toolsets import WrapperToolset
+
+    class StandIns(WrapperToolset):
+        """Inside every hook, so that an injected fault is handled as a real one would be."""
+
+        async def call_tool(self, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(call := call_in(get_current()), Call) and call.stand_in is not None:
+                return await call.await_stand_in()
+            return await super().call_tool(*args, **kwargs)
+
+    further = {"get_wrapper_toolset": staticmethod(StandIns)} if in_trial else {}
+    return type("AgentOtel", (_Observer, AbstractCapability), further)
+
+
+class _Observer:
+    """The hooks of one run."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+        self._run: Run | None = None
+
+    async def wrap_run(self, ctx: Any, *, handler: Any) -> Any:
+        run = self._run = self._begin_run(ctx)
+        return await (handler() if run is None else _awaited(run, handler))
+
+    async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
+        step = self._begin_step(request_context)
+        response = await handler(request_context)
+        if step is not None:
+            self._hear(step, request_context.model_request_parameters, response)
+        return response
+
+    async def on_tool_validate_error(self, ctx: Any, *, call: Any, error: Exception, **_: Any) -> Any:
+        self._refused(call)
+        raise error
+
+    async def wrap_tool_execute(self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any) -> Any:
+        scope = self._begin_call(call)
+        return await (handler(args) if scope is None else _awaited(scope, handler, args))
+
+    async def on_tool_execute_error(self, ctx: Any, *, call: Any, error: Exception, **_: Any) -> Any:
+        if isinstance(scope := call_in(get_current()), Call):
+            scope.inner_raised(error)  # another capability may be about to handle it
+        raise error
+
+    @contained
+    def _begin_run(self, ctx: Any) -> Run | None:
+        run = Run.begin(WRAPPING, get_current(), named(ctx.conversation_id), self._agent)
+        if run is not None:
+            run.read = lambda run, result: self._read_answers(run, result.all_messages())
+        return run
+
+    @contained
+    def _begin_step(self, request_context: Any) -> Step | None:
+        if self._run is None:
+            return None
+        self._read_answers(self._run, request_context.messages)
+        return self._run.begin_step(self._agent.name)
+
+    @contained
+    def _hear(self, step: Step, parameters: Any, response: Any) -> None:
+        outputs = {tool.name for tool in parameters.output_tools}
+        known = {tool.name for tool in parameters.function_tools}
+        asked = [call for call in response.tool_calls if call.tool_name not in outputs]
+        requests = [Request(call.tool_call_id, call.tool_name, call.args) for call in asked]
+        for request in requests:
+            request.fault = request.fault if request.name in known else failures.UNKNOWN_TOOL
+        usage, cut = response.usage, response.finish_reason == "length"
+        step.hear(Message(response.text, False, cut, usage.input_tokens, usage.output_tokens), requests)
+        for call in response.tool_calls:
+            if call.tool_name in outputs:
+                step.hear_data(Request(None, None, call.args).arguments.values)
+
+    @contained
+    def _refused(self, call: Any) -> None:
+        if self._run is not None and (found := self._run.find(call.tool_call_id)) is not None:
+            found[1].fault = failures.INVALID_ARGUMENTS
+
+    @contained
+    def _begin_call(self, call: Any) -> Call | None:
+        if self._run is None:
+            return None
+        if (found := self._run.find(call.tool_call_id)) is not None:
+            found[1].fault = None  # it is about to run, so it exists and its arguments were put right
+        scope = self._run.begin_call(Request(call.tool_call_id, call.tool_name, call.args), self._agent.name)
+        if scope is not None:
+            scope.read = _read_result
+        return scope
+
+    def _read_answers(self, run: Run, messages: Any) -> None:
+        for message in reversed(messages):
+            if message.kind == "response":
+                break
+            for part in message.parts:
+                if (found := run.find(getattr(part, "tool_call_id", None))) is not None:
+                    _answer(*found, part)
+
+
+def _read_result(call: Call, result: Any) -> object:
+    return result.return_value if type(result).__name__ == "ToolReturn" else result
+
+
+def _answer(step: Step, request: Request, part: Any) -> None:
+    outcome = getattr(part, "outcome", "retried")
+    if outcome == "denied":
+        step.override(request)
+    elif outcome == "skipped":
+        request.settled = True
+    elif outcome == "interrupted":
+        step.answer(request, UNSEEN)
+    else:
+        step.answer(request, part.content, failed=outcome != "success" or None)
+
+
+WRAPPING.seams += [Seam("pydantic_ai.agent", "Agent.iter", before(_add_capability))]

@@ -1,0 +1,119 @@
+"""Puts wrappers on a framework's functions as its modules are imported, and takes them off again."""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.util import find_spec
+from inspect import getattr_static
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import wrapt
+
+from agent_otel.tracing.runtime import process, warn_once
+
+Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Seam(NamedTuple):
+    module: str
+    path: str
+    """A function, or `Class.method`."""
+    wrapper: Wrapper | None = None
+    register: Callable[[Any], None] | None = None
+    """For a hook that the framework offers: takes what `path` names. It runs once, and is never undone."""
+
+
+class Wrapping:
+    """One framework's seams, and which of its agents are measured."""
+
+    def __init__(
+        self, name: str, agent_classes: Iterable[str], identity: Callable[[Any], object] = lambda agent: agent
+    ) -> None:
+        self.name, self.agent_classes = name, frozenset(agent_classes)
+        self.seams: list[Seam] = []
+        self.everywhere = False
+        self._identity = identity
+        """What an agent shares with the copies that the framework makes of it."""
+        self._chosen: dict[int, object] = {}
+        self._placed: dict[Seam, tuple[Any, str, Any]] = {}
+        self._awaited: set[str] = set()
+        self._release = name
+
+    @property
+    def is_on(self) -> bool:
+        return self.everywhere or bool(self._chosen)
+
+    def covers(self, *agents: object) -> bool:
+        return self.everywhere or any(id(self._identity(agent)) in self._chosen for agent in agents)
+
+    def switch_on(self, agent: object | None, release: str) -> bool:
+        self._release = release
+        if agent is None:
+            self.everywhere = True
+            process.wrapped.add(self.name)
+        else:
+            shared = self._identity(agent)
+            self._chosen[id(shared)] = weakref.ref(shared, partial(self._chosen.pop, id(shared)))
+        for module in dict.fromkeys(seam.module for seam in self.seams):
+            if module in sys.modules:
+                self._place(sys.modules[module])
+            elif _is_missing(module):
+                self._give_up(module)
+            elif module not in self._awaited:
+                self._awaited.add(module)
+                wrapt.register_post_import_hook(self._place, module)
+        return self.is_on
+
+    def switch_off(self, agent: object | None) -> None:
+        if agent is None:
+            self.everywhere = False
+            self._chosen.clear()
+            process.wrapped.discard(self.name)
+        else:
+            self._chosen.pop(id(self._identity(agent)), None)
+        if not self.is_on:
+            for seam, (owner, name, placed) in list(self._placed.items()):
+                # Under somebody else's wrapper ours has to stay, and lets every call through.
+                if placed is not None and vars(owner).get(name) is placed:
+                    setattr(owner, name, placed.__wrapped__)
+                    del self._placed[seam]
+
+    def _place(self, module: ModuleType) -> None:
+        for seam in self.seams:
+            if self.is_on and seam.module == module.__name__ and seam not in self._placed:
+                try:
+                    self._placed[seam] = self._wrap(module, seam)
+                except Exception:
+                    self._give_up(f"{seam.module}.{seam.path}")
+
+    def _wrap(self, module: ModuleType, seam: Seam) -> tuple[Any, str, Any]:
+        kind, _, name = seam.path.rpartition(".")
+        owner = getattr(module, kind) if kind else module
+        original, placed = getattr_static(owner, name), None
+        if seam.register is not None:
+            seam.register(original)
+        if seam.wrapper is not None:
+            placed = wrapt.FunctionWrapper(original, seam.wrapper, enabled=lambda: self.is_on)
+            setattr(owner, name, placed)
+        return owner, name, placed
+
+    def _give_up(self, missing: str) -> None:
+        """Half a wrapper would give wrong numbers, which are worse than none."""
+        if self.is_on:
+            self.switch_off(None)
+            warn_once(f"{self._release} is not measured, as it has no {missing}. The agent runs as usual.")
+
+
+def _is_missing(module: str) -> bool:
+    """Whether an installed package lacks this module. It imports nothing."""
+    package, *rest = module.split(".")
+    try:
+        spec = find_spec(package)
+    except (ImportError, ValueError):
+        return False
+    folders = [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+    paths = [folder.joinpath(*rest) for folder in folders if folder.is_dir()]
+    return bool(paths) and not any(path.is_dir() or any(path.parent.glob(f"{path.name}.*")) for path in paths)

@@ -1,0 +1,160 @@
+"""Strands Agents. Its hook events tell of model calls; tools are wrapped, to run inside their span."""
+
+import copy
+from collections.abc import AsyncIterator
+from typing import Any
+
+from agent_otel.engine import failures
+from agent_otel.engine.replies import Message, text_of
+from agent_otel.integrations.around import Invocation, around_async_generator, before
+from agent_otel.integrations.calls import Call
+from agent_otel.integrations.runs import Run, run_in
+from agent_otel.integrations.seams import Seam, Wrapping
+from agent_otel.integrations.steps import Request
+from agent_otel.tracing import attributes
+from agent_otel.tracing.conversations import named
+from agent_otel.tracing.scopes import ConversationRef
+from agent_otel.tracing.wrappers import _drive_async
+
+WRAPPING = Wrapping("strands", ["Agent", "Swarm", "Graph"])
+
+_UNNAMED = "Strands Agents"
+
+
+def _begin_run(invocation: Invocation) -> Run | None:
+    return Run.begin(WRAPPING, invocation.context, _conversation(invocation.instance), invocation.instance)
+
+
+def _conversation(agent: Any) -> ConversationRef | None:
+    manager = getattr(agent, "_session_manager", None) or getattr(agent, "session_manager", None)
+    labels = agent.trace_attributes or {}
+    ids = labels.get(attributes.CONVERSATION), labels.get("session.id"), getattr(manager, "session_id", None)
+    # An agent keeps its history, so it is a conversation. Its own session id is made up, and never shown.
+    made_up = getattr(agent, "session_id", None)
+    return named(next(filter(None, ids), None)) or (made_up and ConversationRef(("strands", made_up), None))
+
+
+def _name(agent: Any) -> str | None:
+    return None if agent.name == _UNNAMED else agent.name
+
+
+def _event(invocation: Invocation) -> None:
+    event = invocation.argument(0, "event")
+    if (reader := _READERS.get(type(event).__name__)) and (run := run_in(invocation.context, WRAPPING)):
+        reader(run, event)
+
+
+def _model_called(run: Run, event: Any) -> None:
+    for block in event.agent.messages[-1]["content"] if event.agent.messages else ():
+        if (result := block.get("toolResult")) and (found := run.find(result["toolUseId"])) is not None:
+            found[0].answer(found[1], _content(result), failed=result["status"] == "error")
+    run.begin_step(_name(event.agent))
+
+
+def _model_answered(run: Run, event: Any) -> None:
+    if (step := run.latest()) is None:
+        return
+    if event.stop_response is None or event.stop_response.stop_reason == "cancelled":
+        run.ledger.close(step, event.exception or KeyboardInterrupt())
+        return
+    message = event.stop_response.message
+    usage, cut = message.get("metadata", {}).get("usage", {}), event.stop_response.stop_reason == "max_tokens"
+    uses = [block["toolUse"] for block in message["content"] if "toolUse" in block]
+    said = Message(
+        text_of(message["content"]), False, cut, usage.get("inputTokens"), usage.get("outputTokens")
+    )
+    step.hear(said, map(_request, uses))
+
+
+def _tool_ended(run: Run, event: Any) -> None:
+    """A hook may cancel a call. After a pause, that is a person's doing."""
+    if event.cancel_message and (found := run.find(event.tool_use["toolUseId"])) is not None:
+        step, request = found
+        request.settled = True
+        if step.paused or event.cancel_message.startswith("CONFIRMATION_FAILED"):
+            step.override()
+
+
+_READERS = {
+    "BeforeModelCallEvent": _model_called,
+    "AfterModelCallEvent": _model_answered,
+    "AfterToolCallEvent": _tool_ended,
+}
+
+
+def _request(use: Any) -> Request:
+    return Request(use.get("toolUseId"), use.get("name"), use.get("input"))
+
+
+def _content(result: Any) -> object:
+    blocks = result.get("content")
+    return blocks[0]["json"] if blocks and "json" in blocks[0] else text_of(blocks) or blocks
+
+
+def _run_tool(*parts: Any) -> Any:
+    invocation = Invocation(*parts)
+    call = invocation.show(_begin_call)
+    events = invocation.proceed()
+    return events if call is None else _drive_async(events, lambda: call, (), {})
+
+
+def _begin_call(invocation: Invocation) -> Call | None:
+    run, context = run_in(invocation.context, WRAPPING), invocation.argument(0, "ctx")
+    call = run.begin_call(_request(context.tool_use), _name(context.agent)) if run else None
+    if call is None:
+        return None
+    call.watch = _watch
+    call.is_bad_input = lambda error: failures.exception_message(error).startswith(
+        "Validation failed for input"
+    )
+    if context.tool is None:
+        call.mark_failed(failures.UNKNOWN_TOOL)
+    elif type(context.tool).__name__ == "StructuredOutputTool":
+        call.watch = _watch_output
+    elif call.stand_in is not None:
+        twin = copy.copy(context)
+        twin.tool, call.stand_in = _StandIn(call), None  # the executor runs it, as it would the tool
+        invocation.replace(0, "ctx", twin)
+    return call
+
+
+def _watch(call: Call, event: Any) -> None:
+    """Strands stops reading at a result or a pause, so the call ends there."""
+    if type(event).__name__ == "ToolInterruptEvent":
+        call.withdraw()
+    elif type(event).__name__ == "ToolResultEvent":
+        if event.exception is not None:
+            call.inner_raised(event.exception)
+        elif event.tool_result["status"] == "error":
+            call.mark_failed()
+        elif call.request.name == "handoff_to_agent":
+            call.step.hand_off(call.request.arguments.values.get("agent_name"))
+        call.succeed(_content(event.tool_result))
+
+
+def _watch_output(call: Call, event: Any) -> None:
+    if type(event).__name__ == "ToolResultEvent" and event.tool_result["status"] != "error":
+        call.withdraw()
+        call.request.settled = True
+        call.step.hear_data(call.request.arguments.values)
+    else:
+        _watch(call, event)
+
+
+class _StandIn:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    async def stream(self, tool_use: Any, *_: Any, **__: Any) -> AsyncIterator[dict[str, Any]]:
+        result = await self._call.await_stand_in()
+        self._call.inner_returned(result)
+        yield {"toolUseId": tool_use["toolUseId"], "status": "success", "content": [{"text": str(result)}]}
+
+
+WRAPPING.seams += [
+    Seam("strands.agent.agent", "Agent.stream_async", around_async_generator(_begin_run)),
+    Seam("strands.multiagent.swarm", "Swarm.stream_async", around_async_generator(_begin_run)),
+    Seam("strands.multiagent.graph", "Graph.stream_async", around_async_generator(_begin_run)),
+    Seam("strands.hooks.registry", "HookRegistry.invoke_callbacks_async", before(_event)),
+    Seam("strands.tools.executors._executor", "_run_tool", _run_tool),
+]
