@@ -38,8 +38,11 @@ class JsonRecords:
         while first := self._next_character():
             if first == "[" and self._holds_records():
                 yield from self._elements()
-            else:
+            elif first in "{[":
                 yield self._line, self._take(in_array=False)
+            else:
+                yield self._line, Broken("not valid JSON, or not an object")
+                self._skip_record()
 
     def _holds_records(self) -> bool:
         try:

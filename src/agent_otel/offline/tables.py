@@ -13,6 +13,7 @@ DELIMITERS = ",;\t|"
 MAX_LINES_ABOVE_HEADER = 50
 MAX_CELL = 16_000_000
 
+_OPEN_QUOTE = "a quote is left open"
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 
 
@@ -49,7 +50,14 @@ def read_table(
     top = list(islice(lines, MAX_LINES_ABOVE_HEADER + 1))
     above, delimiter, columns = _find_header(top, name, required, aliases or {})
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    reader = csv.reader(chain(top[above:], lines), delimiter=delimiter, skipinitialspace=True)
+    ran_out = False
+
+    def body() -> Iterator[str]:
+        nonlocal ran_out
+        yield from chain(top[above:], lines)
+        ran_out = True  # before a row is done, only if its quote is never closed
+
+    reader = csv.reader(body(), delimiter=delimiter, skipinitialspace=True)
     header = [cell.strip() for cell in next(reader)]
     while True:
         line = above + reader.line_num + 1
@@ -61,6 +69,7 @@ def read_table(
             raise InputError(f"{name}, line {line}: {error}; is a quote left open?") from None
         if any(cells) and cells != header:
             fault = _misfit(cells, len(columns), delimiter, spans_lines=above + reader.line_num > line)
+            fault = _OPEN_QUOTE if ran_out else fault
             cells += [""] * (len(columns) - len(cells))
             yield Row(
                 line, {column: cell for column, cell in zip(columns, cells, strict=False) if column}, fault
@@ -103,5 +112,5 @@ def _misfit(cells: list[str], columns: int, delimiter: str, *, spans_lines: bool
         return f"has {len(cells)} cells under {columns} columns; a cell with {delimiter!r} in it needs quotes"
     # A quote that is never closed swallows the rows after it.
     if spans_lines and len(cells) < columns:
-        return "a quote is left open"
+        return _OPEN_QUOTE
     return None

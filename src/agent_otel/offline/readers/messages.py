@@ -9,8 +9,6 @@ from agent_otel.engine.replies import Message, read_message
 from agent_otel.offline.errors import quoted
 from agent_otel.offline.values import as_flag, as_time
 
-ONLY_CALLS = Message(None, asks_for_tools=True)
-
 _TIME_KEYS = ("timestamp", "created_at", "created", "time")
 _ERROR_KEYS = ("error", "is_error", "isError")
 _BARE = frozenset({"role", "content", "tool_calls", "name", *_TIME_KEYS})

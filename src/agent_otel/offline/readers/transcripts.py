@@ -7,8 +7,8 @@ from typing import Any
 
 from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments, tool_call
 from agent_otel.engine.content import clean_name
-from agent_otel.engine.replies import Message, message_reply, text_of
-from agent_otel.engine.turns import ToolCall, Turn
+from agent_otel.engine.replies import message_reply, text_of
+from agent_otel.engine.turns import Reply, ToolCall, Turn
 from agent_otel.offline.errors import quoted
 from agent_otel.offline.readers import messages
 from agent_otel.offline.readers.facts import OF_A_CONVERSATION, read_facts
@@ -43,8 +43,9 @@ class _Request:
 class _Response:
     """One model response, which is one turn."""
 
-    said: Message
+    reply: Reply | None
     facts: dict[str, Any]
+    """Further fields of the turn."""
     started: float | None
     ended: float | None
     requests: list[_Request]
@@ -114,12 +115,16 @@ class Transcript:
         said, facts = messages.said_in(message), read_facts(message, self._notes)
         if (name := message.get("name")) and isinstance(name, str):
             facts.setdefault("agent", clean_name(name))
+        if said.input_tokens is not None or said.output_tokens is not None:
+            facts.update(input_tokens=said.input_tokens, output_tokens=said.output_tokens)
         if self._previous == "call":
             response = self._responses[-1]
-            response.said, response.facts = said._replace(asks_for_tools=True), response.facts | facts
+            response.reply, response.facts = message_reply(said), response.facts | facts
             response.requests += requests
         else:
-            self._responses.append(response := _Response(said, facts, self._time, time, requests))
+            self._responses.append(
+                response := _Response(message_reply(said), facts, self._time, time, requests)
+            )
         for request in requests:
             self._waiting.setdefault(request.id, []).append(response)
         if time is not None and self._time is not None and time < self._time:
@@ -131,9 +136,10 @@ class Transcript:
         request = self._request(item.get("call_id", item.get("id")), name, item)
         if not self._previous:
             facts = read_facts(item, self._notes)
-            self._responses.append(_Response(messages.ONLY_CALLS, facts, self._time, time, []))
+            self._responses.append(_Response(None, facts, self._time, time, []))
         response, self._previous = self._responses[-1], "call"
-        response.said = response.said._replace(asks_for_tools=True)
+        if response.reply and not response.reply.length:
+            response.reply = None
         response.requests.append(request)
         if kind in _ANSWERED_BY_THE_CALLER:
             self._waiting.setdefault(request.id, []).append(response)
@@ -184,15 +190,12 @@ class Transcript:
         return fitting
 
     def _turn(self, response: _Response) -> Turn:
-        said = response.said
         return Turn(
             calls=tuple([request.call or _unanswered(request.ask) for request in response.requests]),
-            reply=message_reply(said),
+            reply=response.reply,
             started=response.started,
             ended=response.ended,
             seconds=_between(response.started, response.ended),
-            input_tokens=said.input_tokens,
-            output_tokens=said.output_tokens,
             **(self._facts | response.facts if response.facts else self._facts),
         )
 
