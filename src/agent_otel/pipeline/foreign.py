@@ -4,25 +4,25 @@ A run's turns are recorded as the run ends. Those of a long run are recorded abo
 """
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
-from opentelemetry.context import Context, get_current
+from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span
 
 from agent_otel.engine.turns import ToolCall
 from agent_otel.pipeline.recorder import LiveRecorder
+from agent_otel.pipeline.spans import decorated
 from agent_otel.pipeline.spans.assembler import Assembler
 from agent_otel.pipeline.spans.backlog import GRACE_SECONDS, Backlog, Ending
 from agent_otel.pipeline.spans.dialects import describe, identify
-from agent_otel.pipeline.spans.facts import Execution, Fact, Kind
+from agent_otel.pipeline.spans.echoes import Echoes
+from agent_otel.pipeline.spans.facts import Fact, Kind
 from agent_otel.pipeline.spans.inside_turns import DeclaredTurn
 from agent_otel.pipeline.spans.outbox import Outbox
 from agent_otel.pipeline.spans.running import (
-    Key,
     Running,
     RunningSpans,
     is_blank,
@@ -30,9 +30,7 @@ from agent_otel.pipeline.spans.running import (
     parent_of,
     raw_span,
 )
-from agent_otel.tracing.attributes import SCOPE_NAME
 from agent_otel.tracing.runtime import process
-from agent_otel.tracing.scopes import ConversationRef, scope_in
 from agent_otel.tracing.turn_scope import TurnScope
 
 
@@ -43,6 +41,7 @@ class ForeignSpans:
         self._outbox = Outbox(recorder)
         self._backlog = Backlog(self._describe_running)
         self._assembler = Assembler(self._outbox.add_turn, self._outbox.add_stray)
+        self._echoes = Echoes()
         self._declared: dict[TurnScope, DeclaredTurn] = {}
         self._lock, self._busy = threading.RLock(), False
         self._work: deque[Callable[[], None]] = deque()
@@ -81,7 +80,7 @@ class ForeignSpans:
             return
         if above is not None:
             above.matters = True
-        self._do(partial(self._add, fact, self._running.ending(entry, above, fact.kind)))
+        self._do(partial(self._add, fact, self._running.ending(entry, above, fact)))
 
     def _read(self, span: ReadableSpan, entry: Running) -> Fact | None:
         """None for a span that is measured elsewhere."""
@@ -97,7 +96,7 @@ class ForeignSpans:
             return None
         if fact.kind is Kind.TURN and entry.recorder not in (None, self._recorder):
             return None
-        fact.block, fact.holds_turns = _block_of(entry), entry.holds_turns
+        fact.block, fact.holds_turns = entry.block, entry.holds_turns
         return fact
 
     def _is_wrapped(self, span: Fact) -> bool:
@@ -105,65 +104,45 @@ class ForeignSpans:
         return covered and span.kind is not Kind.TURN
 
     def _describe_running(self, trace: Hashable, span_id: Hashable) -> Fact | None:
-        entry = self._running.by_key.get((trace, span_id))  # type: ignore[arg-type]
-        if entry is None:
-            return None
+        entry = self._running.by_key.get((trace, span_id))
+        return None if entry is None else self._identify(entry)
+
+    def _identify(self, entry: Running) -> Fact:
         fact = identify(raw_span(entry.span, self._recorder.service_name))
-        fact.block = _block_of(entry)
+        fact.block = entry.block
         return fact
 
     def _take_call(self, call: ToolCall, span: Span) -> bool:
         """Our decorator ran outside our turns, perhaps as the body of a framework's tool."""
         if not (self._in_use or self._running.by_key):
             return False
-        scope, context = scope_in(get_current()), span.get_span_context()
-        block = None if scope is None else scope.conversation
-        parent = parent_of(span) if isinstance(span, ReadableSpan) else None
-        above = [entry for entry in self._running.upward(parent) if entry.is_of_framework]
-        if not any(self._is_tool(entry) for entry in above) and (hosts := self._hosts(call, parent, block)):
+        fact = decorated.as_fact(call, span, self._recorder.service_name)
+        frames = self._running.frames_above((fact.trace, fact.parent))
+        if not any(self._identify(entry).kind is Kind.TOOL for entry in frames):
+            hosts = decorated.hosts_of(fact, self._running)
             if len(hosts) > 1:
                 return True  # one of them counts it
-            above, host = hosts, hosts[0].span.context
-            parent = host and (host.trace_id, host.span_id)
-        if any(self._read_kind(entry) is None for entry in above[:1]):
+            if hosts:
+                frames, (fact.trace, fact.parent) = hosts, hosts[0].key
+        if self._is_wrapped(self._identify(frames[0])) if frames else not self._expects_calls(fact):
             return False
-        trace, now = context.trace_id if parent is None else parent[0], time.time()
-        if not above and not self._expects_calls(trace, block):
-            return False
-        fact = Fact(trace, context.span_id or id(call), parent and parent[1], Kind.TOOL, scope=SCOPE_NAME)
-        fact.started, fact.ended = now - ((call.ended or 0.0) - (call.started or 0.0)), now
-        fact.block, fact.tool, fact.service = block, call.name, self._recorder.service_name
-        fact.execution, self._in_use = Execution(call.name, own=call), True
-        if (entry := next(self._running.upward(parent), None)) is not None:
-            entry.matters = True
-        self._do(
-            partial(
-                self._add, fact, Ending(is_last=not above, under_blank=any(is_blank(e.span) for e in above))
-            )
-        )
+        if (parent := self._running.by_key.get((fact.trace, fact.parent))) is not None:
+            parent.matters = True
+        self._in_use = True
+        ending = Ending(is_last=not frames, under_blank=any(is_blank(entry.span) for entry in frames))
+        self._do(partial(self._add, fact, ending))
         return True
 
-    def _hosts(self, call: ToolCall, parent: Key | None, block: ConversationRef | None) -> list[Running]:
-        """Some instrumentations do not make their tool span current, so only its name can show it."""
-        found = [
-            entry
-            for entry in self._running.named_for(call.name)
-            if entry.is_of_framework
-            and _block_of(entry) == block
-            and (parent is None or _trace_of(entry) == parent[0])
-        ]
-        return [entry for entry in found if entry.thread == threading.get_ident()] or found
-
-    def _read_kind(self, entry: Running) -> Kind | None:
-        fact = identify(raw_span(entry.span, self._recorder.service_name))
-        return None if self._is_wrapped(fact) else fact.kind
-
-    def _is_tool(self, entry: Running) -> bool:
-        return self._read_kind(entry) is Kind.TOOL
-
-    def _expects_calls(self, trace: int, block: ConversationRef | None) -> bool:
+    def _expects_calls(self, call: Fact) -> bool:
         with self._lock:
-            return trace in self._backlog.traces or self._assembler.expects_calls(trace, block)
+            held = self._backlog.where(
+                lambda held: call.block is not None and call.block.key in held.conversations
+            )
+            return (
+                bool(held)
+                or call.trace in self._backlog.traces
+                or self._assembler.expects_calls(call.trace, call.block)
+            )
 
     def _do(self, work: Callable[[], None], *, wait: bool = False) -> None:
         """A finaliser may end a span while this thread is in here. That work joins the queue."""
@@ -185,6 +164,7 @@ class ForeignSpans:
             declared.add(span, entry)
 
     def _add(self, span: Fact, ending: Ending) -> None:
+        self._echoes.hear(span)
         held = self._backlog.add(span, self._recorder.clock(), ending)
         if self._backlog.is_full:
             self._release(list(self._backlog.traces))
@@ -233,11 +213,3 @@ class ForeignSpans:
                 self._do(work, wait=wait)
         except Exception:
             self._recorder.fault("assembling turns from spans")
-
-
-def _block_of(entry: Running) -> ConversationRef | None:
-    return None if entry.scope is None else entry.scope.conversation
-
-
-def _trace_of(entry: Running) -> int | None:
-    return None if entry.span.context is None else entry.span.context.trace_id

@@ -72,6 +72,8 @@ class Assembler:
                 self._add_turn(trace, span, lineage)
             elif span.execution is not None:
                 self._add_tool(trace, Traced(span, span.execution), lineage)
+            elif span.kind is Kind.TOOL:  # an echo, and so is what it holds
+                trace.inside.pop(span.id, None)
             elif lineage.turn is None and span.response is not None:
                 self._add_model(trace, span, span.response, lineage)
             elif lineage.turn is None:
@@ -155,18 +157,10 @@ class Assembler:
         if answered is not None and lineage.conversation is None and not lineage.runs:
             lineage = lineage._replace(conversation=answered.conversation)
         draft = self._draft(trace, span, response, lineage)
-        early = trace.inside.pop(lineage.run, None) if trace.lineages.pop(lineage.run, None) else None
-        for traced in early.traced if early else ():
-            # Such a call resumes a turn that has been delivered, with the span of its pause for a call.
-            resumed = traced.span.ended <= span.started and not traced.failed
-            if not (resumed and traced.span.framework in frameworks.TRACE_A_PAUSE_AS_A_SUCCESS):
-                draft.calls.add(traced)
+        if trace.lineages.pop(lineage.run, None):
+            draft.take_early_calls(trace.inside.pop(lineage.run))
         for earlier in self._open.followed_by(draft, answered):
-            # A streamed response may end after the tools that it started.
-            for traced in [t for t in earlier.calls.traced if t.span.started > span.started]:
-                if draft.asked_for(traced) or not earlier.asked_for(traced):
-                    earlier.calls.traced.remove(traced)
-                    draft.calls.add(traced)
+            draft.take_calls_from(earlier)
             self._open.close(earlier, response.results, draft.agent)
         trace.recent.append(draft)
         self._open.add(draft)
@@ -211,6 +205,7 @@ class Assembler:
         if draft is not None and not (draft.parked and draft.lineage.runs and lineage.runs):
             draft.calls.add(traced)
         elif draft is not None:
+            frameworks.note_resumed(span)
             self._open.move(draft, span.trace, lineage)
             draft.calls.add(traced)
             trace.has_models, trace.conversation = True, draft.conversation

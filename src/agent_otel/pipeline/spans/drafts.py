@@ -8,7 +8,7 @@ from agent_otel.engine.calls import tool_call
 from agent_otel.engine.turns import ToolCall, Turn
 from agent_otel.pipeline.spans.calls import UNNAMED, Calls, Traced, as_calls, untraced_call
 from agent_otel.pipeline.spans.facts import Fact, Response, Result
-from agent_otel.pipeline.spans.frameworks import TRACE_A_PAUSE_AS_A_SUCCESS
+from agent_otel.pipeline.spans.frameworks import TRACE_A_PAUSE_AS_A_SUCCESS, note_resumed
 from agent_otel.pipeline.spans.lineage import Lineage
 from agent_otel.tracing.scopes import ConversationRef
 
@@ -65,6 +65,22 @@ class Draft:
             return self.asked_for(traced)
         return self.response.asks_for_tools or any(t.call.name == traced.call.name for t in self.calls.traced)
 
+    def take_early_calls(self, early: Calls) -> None:
+        """Calls that precede a run's first response resume a turn that has been delivered."""
+        for traced in early.traced:
+            if traced.span.ended <= self.span.started:
+                note_resumed(traced.span)
+                if traced.span.framework in TRACE_A_PAUSE_AS_A_SUCCESS and not traced.failed:
+                    continue  # the span of its pause was counted
+            self.calls.add(traced)
+
+    def take_calls_from(self, earlier: "Draft") -> None:
+        """A streamed response may end after the tools that it started."""
+        for traced in [each for each in earlier.calls.traced if each.span.started > self.span.started]:
+            if self.asked_for(traced) or not earlier.asked_for(traced):
+                earlier.calls.traced.remove(traced)
+                self.calls.add(traced)
+
     def is_reported_by(self, span: Fact, response: Response, lineage: Lineage) -> bool:
         """Whether another model span shows the same response, as with stacked instrumentors."""
         mine = self.response
@@ -74,12 +90,11 @@ class Draft:
             return True  # the outer layer tried again
         if not span.overlaps_wholly(self.span) or lineage.level != self.lineage.level:
             return False
+        if lineage.in_agent and self.lineage.in_agent and lineage.agent != self.lineage.agent:
+            return False  # parallel agents, on different providers
         if mine.id is not None and response.id is not None:
             return mine.id == response.id and span.scope != self.span.scope
-        if _differ(mine.input_tokens, response.input_tokens) or _differ(mine.reply, response.reply):
-            return False
-        names = [[request.name for request in each.requests] or None for each in (mine, response)]
-        return span.scope != self.span.scope and not _differ(*names)
+        return span.scope != self.span.scope and not mine.contradicts(response)
 
     def merge(self, span: Fact, response: Response, lineage: Lineage) -> None:
         mine = self.response
@@ -122,7 +137,3 @@ class Draft:
         if self.response.asks_for_tools and not pairs and not untraced:
             return [untraced_call(None, None)]
         return calls + [untraced_call(request, results.get(request.id or "")) for request in untraced]
-
-
-def _differ(first: object, second: object) -> bool:
-    return first is not None and second is not None and first != second

@@ -71,6 +71,14 @@ class Response(NamedTuple):
     input_tokens: int | None = None
     output_tokens: int | None = None
 
+    def contradicts(self, other: "Response") -> bool:
+        """Whether the two cannot be reports of one response."""
+        pairs = zip(self._marks(), other._marks(), strict=True)
+        return any(mine and theirs and mine != theirs for mine, theirs in pairs)
+
+    def _marks(self) -> tuple[object, ...]:
+        return self.output_tokens, self.reply and self.reply.text.strip(), [r.name for r in self.requests]
+
 
 class Execution(NamedTuple):
     """What a tool span shows."""

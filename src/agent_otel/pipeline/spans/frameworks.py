@@ -18,6 +18,8 @@ ALWAYS_TRACE_THE_MODEL = frozenset(
 )
 """An agent span of theirs with no model span inside made no model call."""
 
+CLIENTS = frozenset({"anthropic", "openai"})
+
 DEFAULT_WORKFLOW_NAMES = frozenset({"Agent workflow", "LangGraph", "crew"})
 """These would lump together agents that have nothing to do with one another."""
 
@@ -77,6 +79,13 @@ def _google_adk(fact: Fact, span: RawSpan, call: Execution) -> Execution | None:
     if fact.error is not None and span.attributes.get("gen_ai.tool.type") == "BaseTool":
         return call._replace(fault=failures.UNKNOWN_TOOL)
     return call
+
+
+def note_resumed(span: Fact) -> None:
+    """A call runs after a pause. Without content, ADK shows a person's refusal just as a returned error."""
+    unseen = span.execution is not None and span.execution.result is NO_RESULT
+    if span.framework == "google_adk" and span.error == "TOOL_ERROR" and unseen:
+        span.error, span.interrupted = None, True
 
 
 def _pydantic_ai(fact: Fact, span: RawSpan, call: Execution) -> Execution:

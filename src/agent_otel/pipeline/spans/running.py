@@ -1,7 +1,7 @@
 """The application's spans that have started and not ended. Every span passes here, so it does little."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import islice
 from threading import get_ident
 from typing import Any, TypeAlias
@@ -10,19 +10,20 @@ from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
+from agent_otel.pipeline.spans import echoes
 from agent_otel.pipeline.spans.backlog import Ending
 from agent_otel.pipeline.spans.dialects import MARKERS
-from agent_otel.pipeline.spans.facts import Kind, RawSpan
-from agent_otel.pipeline.spans.frameworks import traces_agents
+from agent_otel.pipeline.spans.facts import Fact, Kind, RawSpan
+from agent_otel.pipeline.spans.frameworks import CLIENTS, framework_of_scope, traces_agents
 from agent_otel.tracing.runtime import RECORDER_KEY
-from agent_otel.tracing.scopes import SCOPE_KEY, Scope, open_turn_in
+from agent_otel.tracing.scopes import SCOPE_KEY, ConversationRef, Scope, open_turn_in
 from agent_otel.tracing.turn_scope import TurnScope
 
 MAX_RUNNING = 50_000
 MAX_DEPTH = 256
 MAX_SEARCHED = 512
 
-Key: TypeAlias = tuple[int, int]
+Key: TypeAlias = tuple[Hashable, Hashable]
 """A trace id and a span id."""
 
 
@@ -36,7 +37,7 @@ class Running:
 
     def __init__(self, span: ReadableSpan, parent: Key | None) -> None:
         self.span, self.parent = span, parent
-        self.children: set[int] | None = None
+        self.children: set[Hashable] | None = None
         """Those still running."""
         self.in_order = False
         """It started while its parent was running, so it is not being reported after the fact."""
@@ -49,6 +50,15 @@ class Running:
         self.scope: Scope | None = None
         self.turn: TurnScope | None = None
         self.thread = 0
+
+    @property
+    def key(self) -> Key:
+        assert self.span.context is not None
+        return self.span.context.trace_id, self.span.context.span_id
+
+    @property
+    def block(self) -> ConversationRef | None:
+        return None if self.scope is None else self.scope.conversation
 
     @property
     def is_of_framework(self) -> bool:
@@ -95,16 +105,20 @@ class RunningSpans:
                 above.holds_turns = True
         return entry, above
 
-    def ending(self, entry: Running, above: Running | None, kind: Kind) -> Ending:
+    def ending(self, entry: Running, above: Running | None, span: Fact) -> Ending:
         parent = entry.span.parent
-        is_entry_point = parent is None or (parent.is_remote and kind not in (Kind.MODEL, Kind.TOOL))
-        frames = [each.span for each in self.upward(entry.parent) if each.is_of_framework]
+        is_entry_point = parent is None or (parent.is_remote and span.kind not in (Kind.MODEL, Kind.TOOL))
+        frames = self.frames_above(entry.parent)
         return Ending(
             is_entry_point or (entry.in_order and (above is not None or entry.scope is not None)),
             bool(entry.children),
-            not frames and not (above and above.children),
-            any(map(is_blank, frames)),
+            not frames and not (above and above.children) and not self._may_be_echo(span),
+            any(is_blank(frame.span) for frame in frames),
         )
+
+    def frames_above(self, parent: Key | None) -> list[Running]:
+        """The running ancestors that an agent framework made, nearest first."""
+        return [entry for entry in self.upward(parent) if entry.is_of_framework]
 
     def upward(self, key: Key | None) -> Iterator[Running]:
         for _ in range(MAX_DEPTH):
@@ -116,11 +130,20 @@ class RunningSpans:
     def named_for(self, tool: str) -> list[Running]:
         """The latest spans that could be a framework's own for this tool."""
         names = (tool, f"execute_tool {tool}", f"{tool}.tool")
+        return [entry for entry in self._latest() if entry.span.name in names]
+
+    def _may_be_echo(self, span: Fact) -> bool:
+        """Whether a framework's own span for this response may be about to end, elsewhere."""
+        if span.kind is not Kind.MODEL or span.framework not in CLIENTS:
+            return False
+        scopes = (entry.span.instrumentation_scope for entry in self._latest())
+        return any(scope and framework_of_scope(scope.name) == echoes.FRAMEWORK for scope in scopes)
+
+    def _latest(self) -> list[Running]:
         try:
-            latest = list(islice(reversed(self.by_key.values()), MAX_SEARCHED))
+            return list(islice(reversed(self.by_key.values()), MAX_SEARCHED))
         except RuntimeError:  # another thread changed the table
             return []
-        return [entry for entry in latest if entry.span.name in names]
 
 
 def parent_of(span: ReadableSpan) -> Key | None:

@@ -11,6 +11,7 @@ from agent_otel.offline.readers.spans.formats import spans_in
 from agent_otel.pipeline.spans.assembler import Assembler
 from agent_otel.pipeline.spans.dialects import describe
 from agent_otel.pipeline.spans.drafts import Assembled
+from agent_otel.pipeline.spans.echoes import Echoes
 from agent_otel.pipeline.spans.facts import Fact, Kind
 from agent_otel.pipeline.spans.lineage import ancestors_of, in_order_of_ending
 from agent_otel.tracing.attributes import EVALUATION_TRAFFIC
@@ -48,7 +49,9 @@ class SpanLog:
 
     def _assemble(self) -> list[Assembled]:
         turns: list[Assembled] = []
-        assembler = Assembler(turns.append)
+        assembler, echoes = Assembler(turns.append), Echoes()
+        for span in sorted(self._spans.values(), key=lambda span: span.ended):
+            echoes.hear(span)
         for span, ancestors in in_order_of_ending(self._spans.values(), self._ancestors):
             assembler.expire(span.ended)
             if self._evaluated.isdisjoint((span, *ancestors)):
