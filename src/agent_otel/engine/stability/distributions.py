@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 
 from agent_otel.engine.stability.encodings import Encoding, Matrix
-from agent_otel.engine.stability.norms import SECOND_LOOK, Heading, Norm, Sample, scatter
+from agent_otel.engine.stability.norms import LOCKSTEP_FLOORS, SECOND_LOOK, Heading, Norm, Sample, scatter
 
 CELL_NOISE = 0.7
 """The spread of a cell's squared error, over its mean. It is that of a sum of four squares."""
 LOCKSTEP_NOISE = 1.5
-LOCKSTEP_FLOORS = 3
-"""A window at a single position rests on one cell, which may also hold other positions."""
+WIDE_LOCKSTEP = 0.3
+"""Words at a position are predicted far better than the choice of tool, which depends on the task."""
 CROWD_DOUBT = 2
+"""Interleaved traffic has little noise of its own to hide a baseline of few conversations behind."""
 DOMINANT = 0.6
+"""The share of a window from which one conversation may be judged by itself."""
 FADE = 0.75
 """The weight that a heading keeps for one more window."""
 HEADING_GAIN = 1.45
@@ -102,6 +104,7 @@ class _Window:
         self.crowding = norm.crowding(len(sample.cells), self.worth)
 
         errors, lockstep = norm.cell_errors(sample.cells)
+        lockstep *= WIDE_LOCKSTEP if norm.encoding.wide else 1
         self.error = sum(errors) + norm.shared_error + norm.wander
         self.relative_error = self.error / max(norm.variance, 1e-9)
         # Doubts about the baseline itself, which no amount of traffic averages away.

@@ -66,7 +66,7 @@ class ReplyBits(Bits):
 
 class ArgumentBits(Bits):
     width = ARGUMENT_BITS
-    dust = 0.08  # other customers and other records move many rare words a little
+    dust = 0.1  # other customers and other records move many rare words a little
 
 
 class Vectors(Encoding):

@@ -140,7 +140,7 @@ FEATURES = (
         lambda steps, _: [(step, tool, "") for step in steps for tool in step.tools],
         "{what} went from {before} to {now} of calls",
         Labels,
-        floor=0.03,
+        floor=0.04,
     ),
     Feature(
         "transitions",
@@ -148,7 +148,7 @@ FEATURES = (
         _tool_transitions,
         '"{what}" went from {before} to {now} of calls',
         Labels,
-        floor=0.03,
+        floor=0.04,
     ),
     Feature(
         "arguments",
@@ -229,6 +229,7 @@ FEATURES = (
         "error_patterns",
         _failed_calls,
         "failures of a kind not seen before went from {before:.0%} to {now:.0%} of calls",
+        floor=0.035,
     ),
     Feature(
         "failed_turns",

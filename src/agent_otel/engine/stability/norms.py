@@ -18,7 +18,9 @@ from agent_otel.engine.stability.features import Feature
 
 BY_CHANCE = 0.4
 """Times the root of cells over rows, about how far a random sample's mix of cells is from the whole."""
-BURSTS = 0.7
+LOCKSTEP_FLOORS = 3
+"""A window at a single position rests on one cell, which may also hold other positions."""
+BURSTS = 0.8
 """How far a window's own scatter is believed. It shows a burst in one conversation, but is noisy."""
 SECOND_LOOK = 1.0
 """Beyond this distance, a window is also compared without regard to position.
@@ -156,12 +158,13 @@ class Rate(Norm):
         variance = self.variance
         if type(sample.values[0]) is bool:
             # Judged part of the way to the new rate, since one that the baseline never saw is possible.
-            variance = max(variance, (between := before + rise / 3) * (1 - between))
+            variance = max(variance, (between := before + rise * 0.4) * (1 - between))
         noise = max(
             variance * self.crowding(len(sample.cells), worth) / worth, BURSTS * scatter(sums, worths)
         )
-        noise += sum(self.cell_errors(sample.cells)[0]) + self.shared_error + self.wander
-        return float(rise / math.sqrt(noise + self.feature.floor**2))
+        errors, lockstep = self.cell_errors(sample.cells)
+        noise += sum(errors) + self.shared_error + self.wander
+        return float(rise / math.sqrt(noise + (self.feature.floor * (1 + LOCKSTEP_FLOORS * lockstep)) ** 2))
 
     def describe(self, sample: Sample) -> str:
         before = float(self.means[sample.cells].mean())
