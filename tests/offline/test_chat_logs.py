@@ -217,11 +217,26 @@ def test_a_fact_that_means_something_else_is_noted():
 
 @pytest.mark.parametrize(
     "time",
-    ["2026-01-01T00:00:05Z", "2026-01-01 01:00:05+01:00", 1767225605, "1767225605000", 1767225605 * 10**9],
+    [
+        "2026-01-01T00:00:05Z",
+        "2026/01/01 00:00:05",
+        "01.01.2026 00:00:05",
+        "Jan 1, 2026, 12:00:05 AM",
+        "2026-01-01 01:00:05+01:00",
+        1767225605,
+        "1767225605000",
+        1767225605 * 10**9,
+    ],
 )
 def test_timestamps(time):
     [turn] = turns_of([[user(timestamp="2026-01-01T00:00:03"), says("Yes.", timestamp=time)]])
     assert (turn.ended, turn.seconds) == (1767225605, 2)
+
+
+@pytest.mark.parametrize("time", ["01/02/2026 10:00", "46023.41667", "yesterday"])
+def test_an_unclear_timestamp_is_noted_and_not_guessed(time):
+    log = [[says("Yes.", timestamp=time)]]
+    assert (turns_of(log)[0].ended, analyze(log).notes[0][:10]) == (None, "Timestamps")
 
 
 def test_records_with_one_id_are_separate_conversations():
@@ -275,7 +290,7 @@ def test_a_log_that_runs_backwards_is_noted():
     ("messages", "cause"),
     [
         (None, '"messages" must be a list'),
-        ([user(), "hello"], "message 2 is 'hello', not an object"),
+        ([user(), "hello"], "message 2 is text, not an object"),
         ([{"content": "hi"}], 'message 1 has no "role"'),
         ([says("", tool_calls=[{"function": {}}])], "message 1 has a tool call with no name"),
         ([says("", tool_calls=3)], "must be a list"),

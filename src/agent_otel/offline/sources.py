@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from agent_otel.offline.errors import InputError, quoted
+from agent_otel.offline.errors import InputError, kind_of, quoted
 from agent_otel.offline.files import LogFile, files_in, records_in
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.json_records import Broken
@@ -108,7 +108,7 @@ class _Reader:
 
     def _file(self, file: LogFile) -> Iterator[Step | End]:
         name, reading = name_of(file.path), self._reading
-        found, span_records, skipped = self._found(), self._span_records, len(reading.first_skipped)
+        found, span_records, told = self._found(), self._span_records, set(reading.told())
         fault = None
         try:
             yield from self._records(records_in(file.path, reading.on_bytes), name, patient=not file.named)
@@ -118,7 +118,7 @@ class _Reader:
             reading.files.append(name)
             self._span_files += [name] * (self._span_records > span_records)
         elif file.named:
-            first = "".join(f" ({message})" for message in reading.first_skipped[skipped : skipped + 1])
+            first = "".join([f" ({note})" for note in reading.told() if note not in told][:1])
             raise InputError(f"{fault or f'{name}: no turn was found{first}'}; {EXPECTED}")
         else:
             reading.notes[f"{name} holds no turns, and was left out"] = 0
@@ -165,7 +165,7 @@ class _Reader:
         if (inner := _wrapped(record)) is not None:
             return self._add_each(inner, where, file)
         is_object = isinstance(record, Mapping)
-        what = f"has the keys {quoted(list(record))}" if is_object else f"is {quoted(record)}"
+        what = f"has the keys {quoted(list(record))}" if is_object else f"is {kind_of(record)}"
         raise _Unknown(f"{what}; {EXPECTED}")
 
     def _add_each(self, records: list[Any], where: str, file: str | None) -> Iterator[Step | End]:

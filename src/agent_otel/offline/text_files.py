@@ -36,6 +36,7 @@ _NOT_TEXT = {
     b"BZh91AY": "compressed with bzip2; unpack it first",
     b"PAR1\x15": "a Parquet file; export it as JSON Lines or CSV",
 }
+_CONTROLS = frozenset(range(32)) - frozenset(b"\t\n\r\x1b\x1e")
 _OR_WINDOWS_1252 = "agent_otel.windows-1252"
 
 
@@ -114,12 +115,12 @@ def _encoding(head: bytes, name: str) -> str:
     for bom, encoding in _BOMS:
         if head.startswith(bom):
             return encoding
-    if b"\0" not in head:
-        return "utf-8-sig"
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
         return "utf-16-be" if even > odd else "utf-16-le"
-    raise InputError(f"{name}: is binary data, such as protobuf or a tar archive, and not text")
+    if sum(byte in _CONTROLS for byte in head) > max(2, len(head) / 20):
+        raise InputError(f"{name}: is binary data, such as protobuf or a tar archive, and not text")
+    return "utf-8-sig"
 
 
 def _read_as_windows_1252(error: UnicodeError) -> tuple[str, int]:

@@ -2,9 +2,10 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from agent_otel.offline.errors import quoted
+from agent_otel.offline.errors import kind_of, quoted
 
 _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
@@ -13,6 +14,9 @@ _FLAGS = {
 # Three zeros after the mark could as well be a thousands separator.
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_DATE_AND_CLOCK = re.compile(r"(.{6,20}?)[ T]([0-9]{1,2}:[0-9:.]+(?: [AP]M)?)")
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
+_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _YEAR_5000 = 1e11
 
 
@@ -53,12 +57,12 @@ def as_number(value: object) -> float | None:
 
 
 def as_time(value: object) -> float | None:
-    """Seconds since 1970, from ISO 8601 or from seconds, milli-, micro- or nanoseconds. No zone is UTC."""
-    if isinstance(value, str) and "-" in value:
-        try:
-            value = datetime.fromisoformat(value.strip().removesuffix(" UTC"))
-        except ValueError:
-            return None
+    """Seconds since 1970, from a date or from seconds, milli-, micro- or nanoseconds. No zone is UTC.
+
+    None for `01/02/2026`, which is January to some and February to others.
+    """
+    if isinstance(value, str) and as_number(value) is None:
+        value = _date(" ".join(value.split()).removesuffix(" UTC").removesuffix(" GMT"))
     if isinstance(value, datetime):
         return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     seconds = as_number(value)
@@ -67,10 +71,26 @@ def as_time(value: object) -> float | None:
     return seconds
 
 
+def _date(text: str) -> datetime | None:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    if parts := _DATE_AND_CLOCK.fullmatch(text.replace(", ", " ")):
+        day, clock = _first_fit(parts[1], _DATES), _first_fit(parts[2], _CLOCKS)
+        return day and clock and datetime.combine(day, clock.time())
+    return None
+
+
+def _first_fit(text: str, forms: tuple[str, ...]) -> datetime | None:
+    for form in forms:
+        with suppress(ValueError):
+            return datetime.strptime(text, form)
+    return None
+
+
 def identifier(field: str, value: object) -> str | None:
     """7, 7.0 and "7" are one id. None if there is none."""
     if isinstance(value, dict | list | bool):
-        raise ValueError(f'"{field}" must be a string or a number, not {quoted(value)}')
+        raise ValueError(f'"{field}" must be a string or a number, not {kind_of(value)}')
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return None if value is None else str(value).strip() or None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_otel.engine.turns import Turn
-from agent_otel.offline.errors import quoted
+from agent_otel.offline.errors import kind_of
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.readers.transcripts import Transcript
 from agent_otel.offline.values import identifier
@@ -143,7 +143,7 @@ def _messages(record: Mapping[str, Any]) -> list[Any]:
     if isinstance(messages, str) and messages.startswith("["):  # a database column, exported as text
         messages = json.loads(messages)
     if not isinstance(messages, list):
-        raise ValueError(f'"messages" must be a list, not {quoted(messages)}')
+        raise ValueError(f'"messages" must be a list, not {kind_of(messages)}')
     response = record["response"] if isinstance(record.get("response"), dict) else record
     choice = next(iter(_list(response.get("choices"))), None)
     if isinstance(choice, dict) and isinstance(choice.get("message"), dict):

@@ -6,9 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agent_otel.offline.values import as_flag, as_number
+from agent_otel.offline.values import as_flag, as_number, as_time
 from agent_otel.tracing.reports import READERS
 
+TIME_KEYS = ("timestamp", "created_at", "created", "time")
+
+_SPREADSHEET_DATES = range(40_000, 60_000)
+"""Days since 1900, for this half of the century. They would pass for seconds."""
 _LIST_SEPARATOR = re.compile(r"\s*[;,|]\s*")
 
 
@@ -53,3 +57,14 @@ def read_facts(source: Mapping[str, Any], notes: Counter[str], only: tuple[str, 
         except (ValueError, TypeError):
             notes[f'Values of "{name}" that are not {expected}, and were left out'] += 1
     return facts
+
+
+def read_time(source: Mapping[str, Any], notes: Counter[str]) -> float | None:
+    for key in TIME_KEYS:
+        if key in source and (value := source[key]) not in (None, ""):
+            time = as_time(value)
+            if time is not None and not (isinstance(value, str) and int(time) in _SPREADSHEET_DATES):
+                return time
+            notes["Timestamps that were left out as unclear; write them as in 2026-03-14T10:00:00Z"] += 1
+            break
+    return None

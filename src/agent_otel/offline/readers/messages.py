@@ -6,12 +6,12 @@ from typing import Any
 from agent_otel.engine import failures
 from agent_otel.engine.calls import UNSEEN, Arguments
 from agent_otel.engine.replies import Message, read_message
-from agent_otel.offline.errors import quoted
-from agent_otel.offline.values import as_flag, as_time
+from agent_otel.offline.errors import kind_of
+from agent_otel.offline.readers.facts import TIME_KEYS
+from agent_otel.offline.values import as_flag
 
-_TIME_KEYS = ("timestamp", "created_at", "created", "time")
 _ERROR_KEYS = ("error", "is_error", "isError")
-_BARE = frozenset({"role", "content", "tool_calls", "name", *_TIME_KEYS})
+_BARE = frozenset({"role", "content", "tool_calls", "name", *TIME_KEYS})
 
 
 def blocks_of(content: Any) -> list[Any]:
@@ -36,12 +36,12 @@ def calls_in(message: Mapping[str, Any], blocks: list[Any]) -> list[tuple[Any, M
     if not calls:
         return [(block.get("id"), block) for block in blocks if block["type"].endswith("tool_use")]
     if not isinstance(calls, (list, dict)):
-        raise ValueError(f'has {quoted(calls)} for "tool_calls", which must be a list')
+        raise ValueError(f'has {kind_of(calls)} for "tool_calls", which must be a list')
     found: list[tuple[Any, Mapping[str, Any]]] = []
     for call in calls if isinstance(calls, list) else [calls]:
         function = (call.get("function") or call.get("custom") or call) if isinstance(call, dict) else None
         if not isinstance(function, dict):
-            raise ValueError(f"has {quoted(call)} for a tool call, which must be an object with a name")
+            raise ValueError(f"has {kind_of(call)} for a tool call, which must be an object with a name")
         found.append((call.get("id"), function))
     return found
 
@@ -52,13 +52,6 @@ def arguments_in(call: Mapping[str, Any]) -> Any:
     arguments = call.get("input", call.get("args", call.get("action", UNSEEN)))
     # A custom tool takes free text, which is not JSON gone wrong.
     return {"": arguments} if isinstance(arguments, str) else arguments
-
-
-def time_of(message: Mapping[str, Any]) -> float | None:
-    for key in _TIME_KEYS:
-        if key in message:
-            return as_time(message[key])
-    return None
 
 
 def outcome_of(answer: Mapping[str, Any], result: Any) -> tuple[Any, str | None]:

@@ -10,12 +10,12 @@ from agent_otel.engine.calls import UNSEEN, read_arguments, tool_call
 from agent_otel.engine.content import clean_name
 from agent_otel.engine.replies import text_reply
 from agent_otel.engine.turns import Flags, ToolCall, Turn
-from agent_otel.offline.errors import quoted
+from agent_otel.offline.errors import kind_of, quoted
 from agent_otel.offline.items import End, Step
-from agent_otel.offline.readers.facts import as_list, read_facts
+from agent_otel.offline.readers.facts import as_list, read_facts, read_time
 from agent_otel.offline.readers.messages import outcome_of
 from agent_otel.offline.tables import column_name, renamed
-from agent_otel.offline.values import as_time, flag, identifier, whole_number
+from agent_otel.offline.values import flag, identifier, whole_number
 
 REQUIRED_COLUMNS = ("trace_id", "turn_index")
 _OTHER_NAMES = {
@@ -29,7 +29,6 @@ _OTHER_NAMES = {
     "result": "tool_result",
     "error": "tool_error is_error failed",
     "reply": "response",
-    "timestamp": "time created_at",
 }
 ALIASES = {alias: column for column, aliases in _OTHER_NAMES.items() for alias in aliases.split()}
 _FLAGS = frozenset({"instability", "recovered"})
@@ -80,7 +79,7 @@ class RowLog:
             flags=flags,
             calls=_calls(row),
             reply=text_reply(reply) if isinstance(reply, str) and reply else None,
-            ended=as_time(row.get("timestamp")),
+            ended=read_time(row, self._notes),
             **read_facts(row, self._notes),
         )
         known, known_at = self._conversations.setdefault(name, {}).setdefault(index, (turn, where))
@@ -132,7 +131,7 @@ def _flags(row: Mapping[str, Any]) -> tuple[Flags | None, bool]:
         names = tuple(clean_name(str(name)) for name in signals) if isinstance(signals, list) else ()
     elif "signals" in row:
         raise ValueError(
-            f'"signals" must be an object with "instability" and "recovered", not {quoted(row["signals"])}'
+            f'"signals" must be an object with "instability" and "recovered", not {kind_of(row["signals"])}'
         )
     elif "tool" in row or "reply" in row:
         return None, False

@@ -9,9 +9,9 @@ from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments, tool_call
 from agent_otel.engine.content import clean_name
 from agent_otel.engine.replies import message_reply, text_of
 from agent_otel.engine.turns import Reply, ToolCall, Turn
-from agent_otel.offline.errors import quoted
+from agent_otel.offline.errors import kind_of, quoted
 from agent_otel.offline.readers import messages
-from agent_otel.offline.readers.facts import OF_A_CONVERSATION, read_facts
+from agent_otel.offline.readers.facts import OF_A_CONVERSATION, read_facts, read_time
 
 _ANSWERED_BY_THE_CALLER = frozenset(
     {"function", "custom_tool", "computer", "shell", "local_shell", "apply_patch"}
@@ -69,8 +69,8 @@ class Transcript:
     def add(self, message: Any) -> None:
         """Raises ValueError, to be read after the words `message 3`."""
         if type(message) is not dict and not isinstance(message, Mapping):
-            raise ValueError(f"is {quoted(message)}, not an object")
-        role, time = message.get("role"), messages.time_of(message)
+            raise ValueError(f"is {kind_of(message)}, not an object")
+        role, time = message.get("role"), read_time(message, self._notes)
         if isinstance(role, str):
             self._add_message(message, role.strip().lower(), time)
         elif not isinstance(kind := message.get("type"), str) or kind == "message":
