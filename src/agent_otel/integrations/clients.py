@@ -75,7 +75,7 @@ class _Exchange(Scope):
         if self.open:
             self.open = False
             cut_short = KeyboardInterrupt() if isinstance(error, GeneratorExit) else error
-            loose_steps.end_step(self._step, None if self._step.responded else cut_short)
+            contained(loose_steps.end_step)(self._step, None if self._step.responded else cut_short)
 
     def _follow(self, result: Any) -> None:
         if hasattr(type(result), "__next__"):
@@ -121,8 +121,8 @@ class _Exchange(Scope):
             return
         requests = [] if step.responded else wire.requests_in(response)
         step.hear(read_message(response), [wire.check(request, self._offered) for request in requests])
-        if final or step.pending:
-            self.open = not final
+        if final:
+            self.open = False
             loose_steps.end_step(step)
 
     def _take(self, event: Any) -> None:

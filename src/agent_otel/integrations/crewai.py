@@ -1,5 +1,6 @@
 """CrewAI. Its event handlers run on a thread pool, out of order, so the calls themselves are wrapped."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from agent_otel.integrations.calls import Call, call_in
 from agent_otel.integrations.runs import Run, agent_name, in_tool, run_in
 from agent_otel.integrations.seams import Seam, Wrapping
 from agent_otel.integrations.steps import Request, ResponseFailed, Step
+from agent_otel.tracing.runtime import process
 from agent_otel.tracing.scopes import Scope
 
 WRAPPING = Wrapping("crewai", ["Crew", "BaseAgent"])
@@ -81,6 +83,7 @@ def _event(invocation: Invocation) -> None:
     event = invocation.argument(1, "event")
     if not event.type.startswith("llm_call_") or (run := run_in(invocation.context, WRAPPING)) is None:
         return
+    _claim_own_trace()
     step, planned = run.latest(), isinstance(run, _PlannedRun) and not in_tool(invocation.context)
     if event.type == "llm_call_started" and planned:
         run.begin_step()
@@ -96,6 +99,14 @@ def _event(invocation: Invocation) -> None:
             _hear(step, event.response)
     elif event.type == "llm_call_failed" and planned:
         run.ledger.close(step, ResponseFailed())
+
+
+def _claim_own_trace() -> None:
+    """CrewAI traces with a provider of its own, outside the current context."""
+    module = sys.modules.get("crewai.telemetry.tracing.context")
+    if module is not None and (session := module.get_telemetry_context()) is not None:
+        for span in list(session.active_spans.values()):
+            process.claim_trace(span.get_span_context().trace_id)
 
 
 def _begin_native_call(invocation: Invocation) -> Call | None:
@@ -134,7 +145,7 @@ def _run_tool(*parts: Any) -> Any:
     """Sees the tool's own result or exception, before either is made into text."""
     invocation = Invocation(*parts)
     call = call_in(invocation.context)
-    if not isinstance(call, Call) or call.entered:
+    if not isinstance(call, Call) or call.entered or run_in(invocation.context, WRAPPING) is None:
         return invocation.proceed()
     call.entered = True
     try:

@@ -9,6 +9,7 @@ from typing import Any
 from agent_otel.engine import failures
 from agent_otel.engine.calls import UNSEEN
 from agent_otel.engine.replies import Message
+from agent_otel.integrations import wire
 from agent_otel.integrations.around import Invocation, around_async, around_async_generator, before
 from agent_otel.integrations.calls import Call
 from agent_otel.integrations.runs import Run, run_in
@@ -18,6 +19,7 @@ from agent_otel.tracing.conversations import named
 
 WRAPPING = Wrapping("google_adk", ["Runner", "BaseAgent", "BaseNode"])
 
+_UNCONFIRMED = "requires confirmation"
 _BAD_INPUT = ("mandatory input parameters are not present", "failed due to argument validation errors")
 
 
@@ -35,7 +37,13 @@ def _model_called(invocation: Invocation) -> None:
         return
     context, contents = invocation.kwargs["callback_context"], invocation.kwargs["llm_request"].contents
     for part in (contents[-1].parts or ()) if contents else ():  # a long-running tool's answer
-        if (answer := part.function_response) is not None and (found := run.find(answer.id)) is not None:
+        answer = part.function_response
+        found = run.find(answer.id) if answer is not None else None
+        if (
+            found is not None
+            and found[0].paused
+            and _UNCONFIRMED not in str(wire.field(answer.response, "error"))
+        ):
             found[0].answer(found[1], answer.response)
     if (earlier := run.latest(_branch(context))) is not None and earlier.speaking:
         run.ledger.close(earlier)  # a callback answered in the model's place

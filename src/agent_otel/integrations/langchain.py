@@ -25,19 +25,17 @@ from agent_otel.integrations.around import (
     contained,
 )
 from agent_otel.integrations.calls import Call
-from agent_otel.integrations.ledger import ledger_of
-from agent_otel.integrations.loose_steps import Answer
+from agent_otel.integrations.loose_steps import Answer, Aside
 from agent_otel.integrations.runs import Run, agent_name, in_tool, run_in
 from agent_otel.integrations.seams import Seam, Wrapping
 from agent_otel.integrations.steps import Request, Step
 from agent_otel.tracing.conversations import named
 from agent_otel.tracing.runtime import recorder_in
-from agent_otel.tracing.scopes import scope_in
 
 # The copies that `with_config` makes share their builder.
 WRAPPING = Wrapping("langchain", ["Pregel"], lambda graph: getattr(graph, "builder", graph))
 
-_speaking: WeakValueDictionary[UUID, Step] = WeakValueDictionary()
+_speaking: WeakValueDictionary[UUID, Step | Aside] = WeakValueDictionary()
 _outputs_data: WeakValueDictionary[UUID, Step] = WeakValueDictionary()
 
 
@@ -62,13 +60,7 @@ def _begin_call(invocation: Invocation) -> Call | None:
     if (run := run_in(context, WRAPPING)) is not None:
         call = run.begin_call(asked, (invocation.kwargs.get("metadata") or {}).get("lc_agent_name"))
     else:
-        scope = scope_in(context)
-        found = (
-            scope
-            and scope.conversation
-            and ledger_of(invocation.recorder).find(scope.conversation.key, asked.id)
-        )
-        call = Call(*found, context) if found and found[0].run is None else None
+        call = loose_steps.begin_call(invocation.recorder, context, asked) if WRAPPING.everywhere else None
     if call is not None:
         call.read = _read_result
         call.is_bad_input = lambda error: _is_bad_input(tool, error)
@@ -151,6 +143,14 @@ def _read_answers(run: Run, output: Any) -> None:
             step.answer(request, answer.result, failed=answer.failed)
 
 
+def _step_ended(run_id: UUID) -> Step | None:
+    speaker = _speaking.pop(run_id, None)
+    if isinstance(speaker, Aside):
+        speaker.speaking = False
+        return None
+    return speaker
+
+
 class _Listener:
     run_inline = True
     raise_error = True  # only strict mode lets a fault out
@@ -162,23 +162,22 @@ class _Listener:
         if recorder is None or not (run or WRAPPING.everywhere):
             return
         metadata, options = details.get("metadata") or {}, details.get("options") or {}
-        if run is not None and not in_tool(context):
-            if metadata.get("lc_source") == "summarization":
-                return
+        if metadata.get("lc_internal_call"):  # by middleware
+            step = None
+        elif run is not None and not in_tool(context):
             _read_answers(run, messages[0])
             step = run.begin_step(metadata.get("lc_agent_name"), metadata.get("langgraph_node"))
         else:
             tools = bool((details.get("invocation_params") or {}).get("tools"))
             step = loose_steps.begin_step(recorder, context, map(_answer, _tool_messages(messages[0])), tools)
-        if step is not None:
-            loose_steps.speaker.set(step)
-            _speaking[run_id] = step
-            if options.get("ls_structured_output_format"):
-                _outputs_data[run_id] = step
+        _speaking[run_id] = speaker = step or Aside()
+        loose_steps.speaker.set(speaker)
+        if step is not None and options.get("ls_structured_output_format"):
+            _outputs_data[run_id] = step
 
     @contained
     def on_llm_end(self, response: Any, *, run_id: UUID, **_: Any) -> None:
-        if (step := _speaking.pop(run_id, None)) is None:
+        if (step := _step_ended(run_id)) is None:
             return
         message = response.generations[0][0].message
         calls = [*message.tool_calls, *message.invalid_tool_calls]
@@ -191,7 +190,7 @@ class _Listener:
 
     @contained
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        if (step := _speaking.pop(run_id, None)) is not None:
+        if (step := _step_ended(run_id)) is not None:
             loose_steps.end_step(step, error)
 
     @contained

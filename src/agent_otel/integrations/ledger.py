@@ -11,7 +11,7 @@ from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.turn_scope import TurnScope
 
 MAX_WAITING = 10_000
-MAX_WAITING_IN_CONVERSATION = 32
+MAX_WAITING_IN_CONVERSATION = 256
 SWEEP_BATCH = 500
 
 
@@ -47,6 +47,7 @@ class Ledger:
             surplus = self.waiting(step.turn.conversation.key)[:-MAX_WAITING_IN_CONVERSATION]
             surplus += islice(self._waiting, max(0, len(self._waiting) - MAX_WAITING))
         for oldest in surplus:
+            self._recorder.dropped("step_evicted")
             self.close(oldest)
 
     def wake(self, step: Step) -> None:
@@ -69,7 +70,7 @@ class Ledger:
         """Ids get reused, so this is the latest unanswered call with the id."""
         for step in reversed(self.steps(conversation)):
             for request in step.pending:
-                if request.id == call_id and call_id is not None:
+                if request.awaits(call_id):
                     return step, request
         return None
 
@@ -85,8 +86,9 @@ class Ledger:
         return None
 
     def _close_conversation(self, conversation: Hashable) -> None:
-        for step in self.waiting(conversation):
-            self._give_up(step)
+        for step in self.steps(conversation):
+            if (step in self._waiting and not step.speaking) or (step.run and step.run.has_left(step)):
+                self._give_up(step)
 
     def _close_idle(self) -> None:
         limit = self._recorder.clock() - self._patience
@@ -98,9 +100,9 @@ class Ledger:
 
     def _close_all(self) -> None:
         with self._lock:
-            waiting = list(self._waiting)
-        for step in waiting:
-            self._give_up(step)
+            conversations = list(self._open)
+        for conversation in conversations:
+            self._close_conversation(conversation)
 
     def _give_up(self, step: Step) -> None:
         try:

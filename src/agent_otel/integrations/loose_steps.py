@@ -6,15 +6,23 @@ from typing import NamedTuple
 
 from opentelemetry.context import Context
 
+from agent_otel.integrations.calls import Call
 from agent_otel.integrations.ledger import ledger_of
 from agent_otel.integrations.runs import claim_trace, in_tool, run_in
-from agent_otel.integrations.steps import Step
+from agent_otel.integrations.steps import Request, Step, declared_turn
 from agent_otel.tracing.runtime import Recorder, warn_once
 from agent_otel.tracing.scopes import ConversationRef, scope_in
 from agent_otel.tracing.turn_scope import TurnSpec
 
-speaker: ContextVar[Step | None] = ContextVar("agent_otel.speaker", default=None)
-"""The step of a model class that calls a client for us. While it is speaking, the client says nothing new."""
+
+class Aside:
+    """A model call that a framework makes for itself, such as a summary of the history."""
+
+    speaking = True
+
+
+speaker: ContextVar[Step | Aside | None] = ContextVar("agent_otel.speaker", default=None)
+"""Set by a model class that is about to call a client. While it is speaking, the client tells nothing new."""
 
 
 class Answer(NamedTuple):
@@ -54,13 +62,28 @@ def begin_step(
     if run is not None and not nested:
         return run.begin_step()
     for earlier in ledger.waiting(conversation.key):
-        if earlier in answered or not earlier.pending:
+        if earlier in answered or not (earlier.pending or earlier.speaking):
             ledger.close(earlier)
     if (step := Step.begin(recorder, context, TurnSpec(), conversation)) is not None:
         ledger.add(step)
         claim_trace(step.turn.context)
         step.speak()
+        ledger.park(step)  # at once, in case its end is never reported
     return step
+
+
+def begin_call(recorder: Recorder, context: Context, asked: Request) -> Call | None:
+    """For a framework's tool that the application runs itself."""
+    scope = scope_in(context)
+    found = (
+        ledger_of(recorder).find(scope.conversation.key, asked.id) if scope and scope.conversation else None
+    )
+    if found is not None and found[0].run is None:
+        return Call(*found, context)
+    if (turn := declared_turn(context)) is None:
+        return None
+    step = Step(turn)
+    return Call(step, step.add(asked), context)
 
 
 def end_step(step: Step, error: BaseException | None = None) -> None:
@@ -68,5 +91,3 @@ def end_step(step: Step, error: BaseException | None = None) -> None:
     ledger = ledger_of(step.recorder)
     if error is not None or (step.run is None and not step.pending):
         ledger.close(step, error)
-    elif step.run is None:
-        ledger.park(step)

@@ -34,7 +34,7 @@ def _begin_streamed_run(invocation: Invocation) -> Run | None:
     given = invocation.kwargs
     run = _run(invocation, given["starting_agent"], given.get("run_state"))
     if run is not None:
-        run.read = lambda run, _: _read_outcome(run, given["streamed_result"])
+        run.read = lambda run, _: _read_streamed_outcome(run, given["streamed_result"])
     return run
 
 
@@ -63,6 +63,21 @@ def _conversation(given: dict[str, Any], state: Any) -> ConversationRef | None:
         getattr(state, "_conversation_id", None),
     )
     return named(next(filter(None, ids), None))
+
+
+def _read_streamed_outcome(run: Run, result: Any) -> None:
+    """Some errors, such as too many turns, are kept for the stream's reader and not raised here."""
+    from agents import MaxTurnsExceeded
+
+    _read_outcome(run, result)
+    if result._stored_exception is not None:
+        run.fail(result._stored_exception)
+    elif (
+        result.max_turns is not None
+        and result.current_turn > result.max_turns
+        and not result._max_turns_handled
+    ):
+        run.fail(MaxTurnsExceeded(""))
 
 
 def _read_outcome(run: Run, result: Any) -> None:

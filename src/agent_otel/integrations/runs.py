@@ -84,10 +84,12 @@ class Run(Scope):
         """The tool call inside which this is a nested agent."""
         self._outer = outer if outer and self.caller is outer.caller else None
         """The run whose sequence this one shares, such as a subgraph's graph."""
+        self._enclosing = outer
         self._suspended_at: float | None = None
         traced = get_current_span(context).get_span_context().is_valid
         # The user's conversation comes first, as frameworks make up an id for each nested agent.
-        known = (around and around.conversation) or conversation
+        given = _conversation_around(context)
+        known, self._names_conversation = given or conversation, given is None
         self._ends_conversation = known is None and not traced
         self.conversation = known or (
             implied_conversation(context) if traced else ConversationRef(self, None)
@@ -101,6 +103,10 @@ class Run(Scope):
     @property
     def steps(self) -> list[Step]:
         return [step for step in self.ledger.steps(self.conversation.key) if step.run is self]
+
+    def has_left(self, step: Step) -> bool:
+        """A stream's reader may stop at the answer, long before the stream is closed."""
+        return self._suspended_at is not None and step.responded and not step.requests
 
     def latest(self, branch: Hashable = UNSEEN) -> Step | None:
         return next((s for s in reversed(self.steps) if branch is UNSEEN or s.branch == branch), None)
@@ -129,20 +135,20 @@ class Run(Scope):
 
     def find(self, call_id: object) -> tuple[Step, Request] | None:
         """An unanswered call, perhaps from before a pause."""
-        own = [(s, r) for s in reversed(self.steps) for r in s.pending if r.id == call_id and r.id]
+        own = [(s, r) for s in reversed(self.steps) for r in s.pending if r.awaits(call_id)]
         found = own[0] if own else self.ledger.find(self.conversation.key, call_id)
         if found is not None and found[0].paused:
             self._take(found[0])
         return found
 
     def begin_call(self, asked: Request, agent: object = None) -> Call | None:
-        context = get_current()
-        found = self._request_behind(asked)
+        context, name = get_current(), agent_name(agent) or self.agent
+        found = self._request_behind(asked, name)
         if found is None:
             # Asked for before a pause in another process, or by code and not by a model.
             declared = declared_turn(context)
             step = next((s for s in reversed(self.steps) if s.turn.open and declared in (None, s.turn)), None)
-            step = step or self._new_step(context, agent_name(agent) or self.agent, None)
+            step = step or self._new_step(context, name, None)
             return None if step is None else Call(step, step.add(asked), context)
         step, request = found
         given, wanted = asked.arguments.values, request.arguments.values
@@ -157,6 +163,7 @@ class Run(Scope):
 
     def resume(self) -> None:
         if (since := self._suspended_at) is not None:
+            self._suspended_at = None
             now = self.recorder.clock()
             for step in self.steps:
                 step.waited += now - max(since, step.since)
@@ -198,23 +205,29 @@ class Run(Scope):
             return step.paused or step.branch == branch or not step.pending
         if step.run is self._outer:
             return not step.pending
+        if step.run.has_left(step):
+            return True
         on_main_sequence = step.turn.outer_turn is None and open_turn_in(get_current()) in (None, step.turn)
         return not step.run.open and (on_main_sequence or step.turn.agent == agent or not step.turn.open)
 
-    def _request_behind(self, asked: Request) -> tuple[Step, Request] | None:
-        if (found := self.find(asked.id)) is not None:
-            return found
-        steps = self.ledger.steps(self.conversation.key)
-        mine = [s for s in steps if s.run is self or s.run is self._outer is not None or s.paused]
-        known = [(step, request) for step in reversed(mine) for request in step.requests]
-        again = [(s, r) for s, r in known if asked.id and (r.id, r.name) == (asked.id, asked.name)]
-        unnumbered = [
-            (s, r)
-            for s, r in known
-            if r.name == asked.name and None in (r.id, asked.id) and not (r.settled or r.running)
-        ]
-        unnumbered.sort(key=lambda pair: pair[1].arguments.values != asked.arguments.values)
-        found = next(iter(again + unnumbered), None)
+    def _request_behind(self, asked: Request, agent: str | None) -> tuple[Step, Request] | None:
+        """Ids may be missing, or repeat across parallel branches, so the likeliest candidate is taken."""
+
+        def is_candidate(step: Step, request: Request) -> bool:
+            if request.running or not (step.paused or step.run in (self, self._outer or self)):
+                return False
+            if None in (request.id, asked.id):
+                return request.name == asked.name and not request.settled
+            return request.id == asked.id and (request.name == asked.name or not request.settled)
+
+        def doubts(pair: tuple[Step, Request]) -> tuple[bool, ...]:
+            step, request = pair
+            differs = request.arguments.values != asked.arguments.values
+            return request.id != asked.id, request.settled, step.turn.agent != agent, differs
+
+        steps = reversed(self.ledger.steps(self.conversation.key))
+        candidates = [(step, each) for step in steps for each in step.requests if is_candidate(step, each)]
+        found = min(candidates, key=doubts, default=None)
         if found is not None and found[0].paused:
             self._take(found[0])
         return found
@@ -222,7 +235,7 @@ class Run(Scope):
     def _end(self, error: BaseException | None) -> None:
         if not self.open:
             return
-        self.open, self.context = False, ENDED
+        self.open, self.context, self.read = False, ENDED, None
         try:
             flow = None if error is None else flow_of(error, self.recorder.control_flow)
             steps = self.steps
@@ -250,6 +263,17 @@ class Run(Scope):
         else:
             step.paused = True
             self.ledger.park(step)
+
+
+def _conversation_around(context: Context) -> ConversationRef | None:
+    """A task that outlives the run that started it must not put strangers in that run's conversation."""
+    scope, run = scope_in(context), context.get(RUN_KEY)
+    conversation = scope.conversation if scope else None
+    while isinstance(run, Run) and not run.open and run.conversation is conversation:
+        if run._names_conversation:
+            return None
+        run = run._enclosing
+    return conversation
 
 
 def _blame_unknown_tool(step: Step, message: str) -> None:

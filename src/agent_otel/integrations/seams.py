@@ -83,11 +83,21 @@ class Wrapping:
 
     def _place(self, module: ModuleType) -> None:
         for seam in self.seams:
-            if self.is_on and seam.module == module.__name__ and seam not in self._placed:
+            if self.is_on and seam.module == module.__name__ and not self._stands(seam):
                 try:
                     self._placed[seam] = self._wrap(module, seam)
                 except Exception:
                     self._give_up(f"{seam.module}.{seam.path}")
+
+    def _stands(self, seam: Seam) -> bool:
+        """An instrumentor that undoes itself may take our wrapper off along with its own."""
+        if seam not in self._placed:
+            return False
+        owner, name, placed = self._placed[seam]
+        layer = vars(owner).get(name)
+        while layer is not None and layer is not placed:
+            layer = getattr(layer, "__wrapped__", None)
+        return layer is placed
 
     def _wrap(self, module: ModuleType, seam: Seam) -> tuple[Any, str, Any]:
         kind, _, name = seam.path.rpartition(".")
@@ -96,7 +106,11 @@ class Wrapping:
         if seam.register is not None:
             seam.register(original)
         if seam.wrapper is not None:
-            placed = wrapt.FunctionWrapper(original, seam.wrapper, enabled=lambda: self.is_on)
+
+            def is_live() -> bool:
+                return self.is_on and self._placed.get(seam, (None, None, None))[2] is placed
+
+            placed = wrapt.FunctionWrapper(original, seam.wrapper, enabled=is_live)
             setattr(owner, name, placed)
         return owner, name, placed
 

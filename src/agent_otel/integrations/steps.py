@@ -10,7 +10,7 @@ from agent_otel.engine import failures
 from agent_otel.engine.calls import UNSEEN, read_arguments, tool_call
 from agent_otel.engine.content import clean_name
 from agent_otel.engine.replies import Message, data_reply, message_reply
-from agent_otel.engine.turns import Reply, ToolCall
+from agent_otel.engine.turns import ToolCall
 from agent_otel.tracing import attributes, content_gate
 from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.scopes import ConversationRef, open_turn_in, scope_in
@@ -39,6 +39,9 @@ class Request:
         self.record: ToolCall | None = None
         self.running = self.settled = False
         self.started = 0.0
+
+    def awaits(self, call_id: object) -> bool:
+        return self.id == call_id and call_id is not None and not self.running
 
 
 class ModelTurn(TurnScope):
@@ -96,19 +99,18 @@ class Step:
             if isinstance(self.turn, ModelTurn):
                 self.turn.model_seconds = max(0.0, now - self.since - self.waited)
             self.speaking, self.since = False, now
-        self.responded = True
+        first, self.responded = not self.responded, True
         for request in requests:
             self.add(request)
         if message is not None:
             self.count_tokens(message.input_tokens, message.output_tokens)
-            if message.text or self.turn.heard is None or message.truncated:
-                self._reply(message_reply(message._replace(asks_for_tools=bool(self.requests))))
-            elif self.requests and not self.turn.heard.length:
-                self._reply(None)
+            heard = self.turn.heard
+            if first or message.text or message.truncated or heard is None or not heard.length:
+                self.turn.heard = message_reply(message._replace(asks_for_tools=bool(self.requests)))
 
     def hear_data(self, value: object) -> None:
         """Structured output, which many frameworks ask for as a tool call."""
-        self._reply(data_reply(value))
+        self.turn.heard = data_reply(value)
 
     def count_tokens(self, taken: int | None, given: int | None) -> None:
         """A later count replaces this step's earlier one. The steps of a declared turn add up."""
@@ -126,7 +128,7 @@ class Step:
         return request
 
     def hand_off(self, agent: object) -> None:
-        if isinstance(agent, str) and agent:
+        if isinstance(agent, str) and agent and isinstance(self.turn, ModelTurn):
             self.turn.facts["handoff_to"] = clean_name(agent)
 
     def override(self, request: Request | None = None) -> None:
@@ -194,9 +196,6 @@ class Step:
             else:
                 self.recorder.count_call(self.turn.agent, call)
         self._late.clear()
-
-    def _reply(self, reply: Reply | None) -> None:
-        self.turn.heard = reply
 
     def _credit_decorated_tools(self) -> None:
         """A tool with our decorator has recorded itself, so what the model is told of it is no news."""

@@ -1,0 +1,15 @@
+# Tests against the real agent frameworks. CrewAI needs an older openai than the others accept,
+# so each target has an environment of its own, and the same suite runs what it finds there.
+
+.PHONY: test-frameworks test-crewai
+
+test-frameworks: .venv-frameworks/.ready ## Test the wrappers against every real framework but CrewAI
+	.venv-frameworks/bin/python -m pytest tests/frameworks $(PYTEST_ARGS)
+
+test-crewai: .venv-crewai/.ready ## Test the wrappers against CrewAI and the oldest openai client
+	.venv-crewai/bin/python -m pytest tests/frameworks $(PYTEST_ARGS)
+
+.venv-frameworks/.ready .venv-crewai/.ready: .venv-%/.ready: requirements/%.txt pyproject.toml
+	test -x $(@D)/bin/python || $(SYSTEM_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $< --editable .
+	@touch $@

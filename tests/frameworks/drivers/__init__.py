@@ -1,0 +1,30 @@
+"""One driver per framework: the same small agent, written as that framework's users would write it."""
+
+from functools import partial
+from importlib import import_module
+
+from agent_otel.integrations.switches import FRAMEWORKS
+
+INSTALLED = {framework.name for framework in FRAMEWORKS if framework.installed()}
+
+_ALL = {
+    "create_agent": ("langchain", "on_langchain", "CreateAgent"),
+    "langgraph": ("langchain", "on_langchain", "HandBuiltGraph"),
+    "openai_agents": ("openai_agents", "on_openai_agents", "OpenAIAgents"),
+    "pydantic_ai": ("pydantic_ai", "on_pydantic_ai", "PydanticAI"),
+    "google_adk": ("google_adk", "on_google_adk", "GoogleADK"),
+    "strands": ("strands", "on_strands", "Strands"),
+    "crewai": ("crewai", "on_crewai", "CrewAI"),
+    "chat_completions": ("openai", "on_clients", "ChatCompletions"),
+    "responses": ("openai", "on_clients", "Responses"),
+    "anthropic": ("anthropic", "on_clients", "Messages"),
+}
+
+
+def _load(module, name):
+    return getattr(import_module(f"drivers.{module}"), name)
+
+
+DRIVERS = {
+    key: partial(_load, module, name) for key, (needs, module, name) in _ALL.items() if needs in INSTALLED
+}

@@ -1,0 +1,140 @@
+"""Nothing counts twice when a framework's own spans, or an instrumentor's, tell of the same steps."""
+
+from contextlib import nullcontext
+from importlib import import_module
+
+import pytest
+from drivers import DRIVERS
+from opentelemetry import trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from scenarios import run_basic, weather
+
+import agent_otel
+from agent_otel.pipeline.readback import read_points, total
+
+GENAI = "opentelemetry.instrumentation.genai"
+OPENAI = f"{GENAI}.openai:OpenAIInstrumentor"
+STACKS = {
+    "create_agent+genai": ("create_agent", f"{GENAI}.langchain:LangChainInstrumentor", OPENAI),
+    "create_agent+openinference": (
+        "create_agent",
+        "openinference.instrumentation.langchain:LangChainInstrumentor",
+    ),
+    "openai_agents+genai": ("openai_agents", f"{GENAI}.openai_agents:OpenAIAgentsInstrumentor", OPENAI),
+    "pydantic_ai": ("pydantic_ai",),
+    "pydantic_ai+genai": ("pydantic_ai", OPENAI),
+    "google_adk": ("google_adk",),
+    "strands+genai": ("strands", OPENAI),
+    "chat_completions+genai": ("chat_completions", OPENAI),
+    "anthropic": ("anthropic",),
+    "crewai": ("crewai",),
+}
+
+
+class Application:
+    """Frameworks send their spans to the global provider, which a process can set only once."""
+
+    spans = InMemorySpanExporter()
+    provider = None
+
+    def __init__(self):
+        if Application.provider is None:
+            Application.provider = TracerProvider(shutdown_on_exit=False)
+            Application.provider.add_span_processor(SimpleSpanProcessor(self.spans))
+            trace.set_tracer_provider(Application.provider)
+        self.spans.clear()
+        self.reader = InMemoryMetricReader()
+        metrics = MeterProvider([self.reader], shutdown_on_exit=False)
+        agent_otel.configure(tracer_provider=self.provider, meter_provider=metrics)
+        self.native_tracing = nullcontext
+
+    def counts(self):
+        agent_otel.end_conversation("conv-123")
+        agent_otel.flush()
+        points = read_points(self.reader)
+        names = "turns", "tool_calls", "onsets", "rtd.sum"
+        return (*(total(points, name) for name in names), total(points, "dropped") or 0)
+
+    def foreign_spans(self):
+        spans = self.spans.get_finished_spans()
+        return [span for span in spans if not span.instrumentation_scope.name.startswith("agent_otel")]
+
+
+@pytest.fixture(params=[name for name, (driver, *_) in STACKS.items() if driver in DRIVERS])
+def traced(request, model):
+    """An agent with other instrumentation on, and the application that receives its spans."""
+    driver, *names = STACKS[request.param]
+    application, instrumentors = Application(), []
+    kind = DRIVERS[driver]()
+    for module, _, name in (name.partition(":") for name in names):
+        instrumentors.append(getattr(pytest.importorskip(module), name)())
+        instrumentors[-1].instrument(tracer_provider=application.provider, disable_openai_trace_export=True)
+    if driver == "openai_agents":
+        import_module("agents").set_tracing_disabled(False)
+    if driver == "crewai":
+        application.native_tracing = crewai_session(application)
+    yield kind, application
+    if driver == "openai_agents":
+        import_module("agents").set_tracing_disabled(True)
+    for instrumentor in reversed(instrumentors):
+        instrumentor.uninstrument()
+
+
+def crewai_session(application):
+    """CrewAI has a provider of its own, which takes the application's processors."""
+    from crewai.telemetry.tracing.session import telemetry_session
+
+    from agent_otel.pipeline.lifecycle import _state
+
+    class Lent(SimpleSpanProcessor):
+        def on_start(self, span, parent_context=None):
+            _state.installation.processor.on_start(span, parent_context)
+
+        def on_end(self, span):
+            super().on_end(span)
+            _state.installation.processor.on_end(span)
+
+        def shutdown(self):
+            pass
+
+    return lambda: telemetry_session("kickoff", "shop", processors=[Lent(application.spans)])
+
+
+@pytest.mark.parametrize("reach", ["everything", "one framework", "one agent"])
+def test_the_basic_scenario_counts_once(traced, model, reach):
+    kind, application = traced
+    agent = kind(model, [weather("Paris")])
+    agent_otel.instrument(
+        *{"everything": [], "one framework": [kind.framework], "one agent": [agent.target]}[reach]
+    )
+
+    with application.native_tracing():
+        run_basic(agent)
+
+    assert application.counts() == (5, 3, 1, 1, 0)
+    assert len(application.foreign_spans()) >= 5
+
+
+def test_so_it_does_with_our_decorator_inside_a_declared_turn(traced, model):
+    kind, application = traced
+    agent_otel.instrument(kind.framework)
+
+    with application.native_tracing(), agent_otel.conversation("conv-123"), agent_otel.turn():
+        run_basic(kind(model, [agent_otel.tool(weather("Paris"))]))
+
+    assert application.counts() == (1, 3, 1, 0, 0)
+
+
+def test_their_spans_count_again_once_we_are_undone(traced, model):
+    kind, application = traced
+    agent_otel.instrument()
+    agent_otel.uninstrument()
+
+    with application.native_tracing():
+        run_basic(kind(model, [weather("Paris")]))
+
+    assert application.counts()[0] == 5

@@ -1,0 +1,250 @@
+"""What only one framework does."""
+
+import asyncio
+
+import pytest
+from drivers import DRIVERS
+from pydantic import BaseModel
+from scenarios import BASIC_TURNS, PARIS, RETRY, outline, weather
+from scripted_model import INPUT_TOKENS, call, say
+
+import agent_otel
+
+
+class Forecast(BaseModel):
+    sky: str
+
+
+@pytest.fixture
+def on(model):
+    def build(name, *tools):
+        if name not in DRIVERS:
+            pytest.skip(f"{name} is in the other environment")
+        return DRIVERS[name]()(model, tools)
+
+    agent_otel.instrument()
+    return build
+
+
+def test_openai_agents_ends_the_run_on_an_unknown_tool(on, model, captured):
+    agent = on("openai_agents", weather()).target
+    from agents import ModelBehaviorError, Runner
+
+    model.script(call("get_wether"))
+    with pytest.raises(ModelBehaviorError):
+        Runner.run_sync(agent, "?")
+
+    assert outline(captured) == [(("get_wether",), 1)]
+    assert "unknown_tool" in captured.turns[0].signals
+
+
+def test_openai_agents_keeps_the_application_s_hooks_and_reads_its_session(on, model, captured):
+    agent, heard = on("openai_agents", weather()).target, []
+    from agents import RunHooks, Runner, SQLiteSession
+
+    class Hooks(RunHooks):
+        async def on_llm_end(self, context, agent, response):
+            heard.append("model")
+
+        async def on_tool_end(self, context, agent, tool, result):
+            heard.append(result)
+
+    model.script(PARIS, say("Sunny."))
+    Runner.run_sync(agent, "?", hooks=Hooks(), session=SQLiteSession("s-1"))
+
+    assert heard == ["model", "sunny in Paris", "model"]
+    assert [turn.conversation for turn in captured.turns] == ["s-1", "s-1"]
+
+
+def test_openai_agents_time_out_is_a_failure(on, model, captured):
+    driver = on("openai_agents")
+    from agents import function_tool
+
+    @function_tool(timeout=0.01)
+    async def get_weather(city: str) -> str:
+        await asyncio.Future()
+
+    driver.target.tools.append(get_weather)
+    model.script(PARIS, say("Sorry."))
+    driver.ask("?")
+
+    assert captured.records[0].calls[0].error.endswith("ToolTimeoutError")
+
+
+@pytest.mark.parametrize("name", ["openai_agents", "google_adk", "strands"])
+def test_an_agent_as_a_tool_is_nested_in_the_same_conversation(on, model, captured, name):
+    driver, argument = on(name), "input"
+    inner = driver.agent("forecaster")
+    if name == "openai_agents":
+        driver.target.tools.append(inner.as_tool("forecaster", "Forecasts."))
+    elif name == "google_adk":
+        from google.adk.tools import AgentTool
+
+        argument = "request"
+        driver.serve(driver.agent("support", tools=[AgentTool(inner)]))
+    else:
+        driver.target.tool_registry.register_tool(inner.as_tool())
+    model.script(call("forecaster", **{argument: "Paris"}), say("Dry."), say("It is dry."))
+
+    assert driver.ask("?") == "It is dry."
+    assert [(turn.agent, turn.index, turn.tool_names) for turn in captured.turns] == [
+        ("forecaster", 0, ()), ("support", 0, ("forecaster",)), ("support", 1, ()),
+    ]  # fmt: skip
+    assert {turn.conversation for turn in captured.turns} == {"conv-123"}
+
+
+@pytest.mark.parametrize("name", ["pydantic_ai", "strands"])
+def test_structured_output_is_a_reply_and_no_call(on, model, captured, name):
+    agent = on(name).target
+    if name == "pydantic_ai":
+        model.script(call("final_result", sky="clear"))
+        assert agent.run_sync("?", output_type=Forecast).output.sky == "clear"
+    else:
+        model.script(call("Forecast", sky="clear"))
+        assert agent("?", structured_output_model=Forecast).structured_output.sky == "clear"
+
+    assert outline(captured) == [((), 0)]
+    assert captured.records[0].reply.shape.keys == {"sky"}
+
+
+def test_pydantic_ai_still_infers_a_name_and_its_retry_is_a_failure(on, model, captured):
+    driver = on("pydantic_ai")
+    from pydantic_ai import ModelRetry
+
+    def get_weather(city: str) -> str:
+        raise ModelRetry("Ask again.")
+
+    forecaster = driver.agent(None, tools=[get_weather])
+    model.script(PARIS, say("Sorry."))
+    forecaster.run_sync("?")
+
+    assert [(turn.agent, turn.tool_errors) for turn in captured.turns] == [
+        ("forecaster", 1),
+        ("forecaster", 0),
+    ]
+
+
+def test_a_strands_agent_without_a_session_is_an_anonymous_conversation(on, model, captured):
+    agent = on("strands").agent(None)
+    model.script(say("One."), say("Two."))
+    agent("?"), agent("?")
+
+    assert [(turn.agent, turn.conversation, turn.index) for turn in captured.turns] == [
+        ("agent", None, 0),
+        ("agent", None, 1),
+    ]
+
+
+def test_a_strands_session_names_the_conversation(on, model, captured, tmp_path):
+    driver = on("strands")
+    from strands.session import FileSessionManager
+
+    model.script(say("Hello."))
+    driver.agent("support", session_manager=FileSessionManager("s-1", str(tmp_path)))("?")
+
+    assert [turn.conversation for turn in captured.turns] == ["s-1"]
+
+
+def test_google_adk_parallel_agents_keep_their_calls_apart(on, model, captured):
+    driver = on("google_adk")
+    from google.adk.agents import ParallelAgent
+
+    model.script(*RETRY, cue="Look north.")
+    model.script(call("get_weather", city="Rome"), say("Sunny in Rome."), cue="Look south.")
+    sides = [
+        driver.agent(side, instruction=f"Look {side}.", tools=[weather("Paris")])
+        for side in ("north", "south")
+    ]
+    driver.serve(ParallelAgent(name="both", sub_agents=sides))
+    driver.ask("?")
+
+    by_agent = {
+        side: [[c.result for c in t.calls] for t in captured.records if t.agent == side]
+        for side in ("north", "south")
+    }
+    assert by_agent == {"north": [[None], ["sunny in Paris"], []], "south": [["sunny in Rome"], []]}
+
+
+def test_crewai_with_a_model_that_writes_its_actions(on, model, captured, monkeypatch):
+    driver = on("crewai", weather("Paris"))
+    monkeypatch.setattr(type(driver.target.llm), "supports_function_calling", lambda _: False)
+    action = 'Thought: I will look.\nAction: {}\nAction Input: {{"city": "{}"}}'.format
+    model.script(
+        say(action("get_wether_x9", "Paris")), say(action("get_weather", "Rome")), say("Final Answer: Sunny.")
+    )
+
+    assert driver.ask("?") == "Sunny."
+    assert [errors for _, errors in outline(captured)] == [1, 0, 0]
+    assert captured.records[1].calls[0].result == "sunny in Rome"
+    assert [turn.reply is None for turn in captured.records] == [True, True, False]
+
+
+def test_crewai_agent_without_a_crew(on, model, captured):
+    agent = on("crewai", weather("Paris")).target
+    model.script(*RETRY)
+
+    assert agent.kickoff("?").raw == "Sunny in Paris."
+    assert outline(captured) == BASIC_TURNS[:3]
+    assert [episode.rtd for episode in captured.episodes] == [1]
+
+
+def test_crewai_feedback_from_a_person_is_an_override(on, model, captured, monkeypatch):
+    driver, typed = on("crewai"), iter(["In Celsius.", ""])
+    monkeypatch.setattr("builtins.input", lambda *_: captured.advance(60) or next(typed))
+    crew = driver.crew("?", driver.target)
+    crew.tasks[0].human_input = True
+    model.script(say("It is 68."), say("It is 20."))
+
+    assert crew.kickoff().raw == "It is 20."
+    assert [(turn.overridden, turn.seconds < 1) for turn in captured.records] == [(True, True), (False, True)]
+
+
+def test_crewai_step_of_a_plan(on, model, captured):
+    agent = on("crewai", weather("Paris")).target
+    from crewai.agents.step_executor import StepExecutionContext, StepExecutor, TodoItem
+
+    executor = StepExecutor(
+        agent.llm, [t.to_structured_tool() for t in agent.tools], agent, original_tools=agent.tools
+    )
+    model.script(*RETRY)
+    outcome = executor.execute(
+        TodoItem(step_number=1, description="?"), StepExecutionContext("?", "An answer.")
+    )
+
+    assert outcome.result == "Sunny in Paris."
+    assert outline(captured) == BASIC_TURNS[:3]
+    assert {turn.input_tokens for turn in captured.records} == {INPUT_TOKENS}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_openai_agents_running_out_of_turns_fails_the_last(on, model, captured, streamed):
+    agent = on("openai_agents", weather()).target
+    from agents import MaxTurnsExceeded, Runner
+
+    model.script(PARIS, PARIS)
+    with pytest.raises(MaxTurnsExceeded):
+        if streamed:
+            [event async for event in Runner.run_streamed(agent, "?", max_turns=1).stream_events()]
+        else:
+            await Runner.run(agent, "?", max_turns=1)
+
+    assert [turn.error for turn in captured.records] == ["agents.exceptions.MaxTurnsExceeded"]
+    assert outline(captured) == [(("get_weather",), 0)]
+
+
+def test_google_adk_long_running_tool_counts_when_it_is_answered(on, model, captured):
+    driver = on("google_adk")
+    from google.adk.tools import LongRunningFunctionTool
+    from google.genai.types import FunctionResponse, Part
+
+    def get_weather(city: str) -> None:
+        """Asks a person to look outside."""
+
+    driver.serve(driver.agent("support", tools=[LongRunningFunctionTool(get_weather)]))
+    model.script(PARIS, say("Sorry."))
+    driver.ask("?")
+    driver.ask(
+        Part(function_response=FunctionResponse(id="call_0_0", name="get_weather", response={"error": "fog"}))
+    )
+
+    assert outline(captured) == [(("get_weather",), 1), ((), 0)]

@@ -1,0 +1,162 @@
+"""`instrument`, `uninstrument` and the zero-code start."""
+
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+import wrapt
+from drivers import DRIVERS, INSTALLED
+from openai._base_client import SyncAPIClient
+from scenarios import BASIC_TURNS, outline, run_basic, weather
+
+import agent_otel
+from agent_otel.integrations.seams import Seam
+from agent_otel.integrations.switches import FRAMEWORKS
+from agent_otel.tracing.runtime import process
+
+from support.paths import ROOT
+from support.programs import run_code
+from support.receiver import Receiver
+
+
+@pytest.fixture
+def loop(model):
+    return DRIVERS["chat_completions"]()(model, [weather("Paris")])
+
+
+def warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "agent_otel"]
+
+
+def test_every_installed_framework_is_wrapped_once_and_restored(loop, captured, caplog):
+    original = vars(SyncAPIClient)["request"]
+
+    assert set(agent_otel.instrument()) == set(agent_otel.instrument()) == INSTALLED == process.wrapped
+    run_basic(loop)
+    agent_otel.uninstrument()
+
+    assert outline(captured) == BASIC_TURNS
+    assert vars(SyncAPIClient)["request"] is original
+    assert not process.wrapped
+    assert not warnings(caplog)
+
+
+def test_undoing_under_somebody_else_s_wrapper_leaves_theirs(loop, captured, monkeypatch):
+    seen = []
+    agent_otel.instrument("openai")
+    theirs = wrapt.FunctionWrapper(
+        vars(SyncAPIClient)["request"], lambda call, _, args, kwargs: seen.append(1) or call(*args, **kwargs)
+    )
+    monkeypatch.setattr(SyncAPIClient, "request", theirs)
+
+    agent_otel.uninstrument("openai")
+    run_basic(loop)
+    assert (len(seen), captured.turns) == (5, [])
+
+    agent_otel.instrument("openai")
+    run_basic(loop)
+    assert (len(seen), len(captured.turns)) == (10, 5)
+
+
+def test_a_missing_framework_says_what_to_install():
+    missing = next(framework for framework in FRAMEWORKS if framework.name not in INSTALLED)
+    with pytest.raises(ModuleNotFoundError, match=f"pip install '{missing.distribution}>="):
+        agent_otel.instrument("openai", missing.name)
+    assert not process.wrapped
+
+
+def test_a_wrong_target_is_named():
+    with pytest.raises(ValueError, match="'lanchain'; choose from langchain, "):
+        agent_otel.instrument("lanchain")
+    with pytest.raises(TypeError, match="not int"):
+        agent_otel.instrument(3)
+
+
+def test_an_old_version_gives_one_warning(loop, captured, monkeypatch, caplog):
+    monkeypatch.setattr(metadata, "version", lambda name: "1.99.0")
+
+    assert agent_otel.instrument("openai") == agent_otel.instrument("openai") == ()
+    assert run_basic(loop) == ["Sunny in Paris.", "Sunny in Rome."]
+
+    assert warnings(caplog) == [
+        "agent-otel: openai 1.99.0 is not measured: it needs 2.54 or newer. The agent runs as usual."
+    ]
+    assert not captured.turns
+
+
+@pytest.mark.parametrize(
+    "seam", [Seam("openai._base_client", "SyncAPIClient.gone"), Seam("openai.gone", "f")]
+)
+def test_a_version_that_lacks_a_seam_gives_one_warning(loop, captured, monkeypatch, caplog, seam):
+    from agent_otel.integrations.openai import WRAPPING
+
+    monkeypatch.setattr(WRAPPING, "seams", [*WRAPPING.seams, seam])
+
+    assert agent_otel.instrument("openai") == agent_otel.instrument("openai") == ()
+    assert run_basic(loop) == ["Sunny in Paris.", "Sunny in Rome."]
+
+    (warning,) = warnings(caplog)
+    assert "is not measured, as it has no openai." in warning
+    assert not captured.turns
+    assert not process.wrapped
+
+
+def test_instrumenting_imports_no_framework():
+    code = """
+        import sys, agent_otel
+        assert agent_otel.instrument()
+        names = {"langchain_core", "agents", "pydantic_ai", "google.adk", "strands", "crewai", "openai"}
+        print(*names & {*sys.modules})
+    """
+    done = run_code(code)
+    assert (done.stdout.strip(), done.stderr) == ("", "")
+
+
+def test_the_extras_have_the_bounds_that_the_wrappers_need():
+    extras = "\n".join(metadata.requires("agent-otel"))
+    for framework in FRAMEWORKS[1:]:  # langchain brings langchain-core
+        assert f"{framework.distribution}>={framework.oldest}; extra == '{framework.extra}'" in extras
+
+
+APPLICATION = """
+import sys
+sys.path[:0] = {paths!r}
+from drivers import DRIVERS
+from scenarios import run_basic, weather
+from scripted_model import ScriptedModel
+print(*run_basic(DRIVERS[{driver!r}]()(ScriptedModel(), [weather("Paris")])))
+"""
+
+
+@pytest.mark.parametrize(("frameworks", "turns"), [("", 5), ("openai", None)])
+def test_zero_code_start(tmp_path, monkeypatch, frameworks, turns):
+    driver = "crewai" if "crewai" in INSTALLED else "openai_agents"
+    paths = [str(Path(__file__).parent), str(ROOT / "examples" / "frameworks")]
+    (tmp_path / "app.py").write_text(APPLICATION.format(paths=paths, driver=driver))
+    if driver == "crewai" and frameworks:
+        pytest.skip("its driver opens a conversation, in which the client alone gives the turns")
+    with Receiver() as receiver:
+        settings = {
+            "OTEL_SERVICE_NAME": "shop",
+            "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": ",".join(
+                entry.name
+                for entry in metadata.entry_points(group="opentelemetry_instrumentor")
+                if entry.name != "agent_otel"
+            ),
+            "AGENT_OTEL_FRAMEWORKS": frameworks,
+            "AGENT_OTEL_DETECTORS": "tool_error",
+        }
+        for name, value in (receiver.env | settings).items():
+            monkeypatch.delenv(name, raising=False) if value is None else monkeypatch.setenv(name, value)
+        command = [Path(sys.executable).with_name("opentelemetry-instrument"), sys.executable, "app.py"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+
+    assert done.stdout.splitlines()[0] == "Sunny in Paris. Sunny in Rome.", done.stderr
+    assert receiver.metric("turns", agent="support") == turns
+    if turns:
+        assert receiver.metric("rtd.sum") == 1
+        assert {point.labels["signal"] for point in receiver.points() if point.name == "signals"} == {
+            "tool_error"
+        }
