@@ -21,7 +21,7 @@ from agent_otel import evals
 from agent_otel.embeddings import SentenceModel
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MAX_REPLY_TOKENS = 40
+MAX_REPLY_TOKENS = 32
 QUESTIONS = [
     "How do I boil an egg?",
     "What is the capital of Australia?",
@@ -64,7 +64,7 @@ class Chat:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repetitions", type=int, default=2)
+    parser.add_argument("--repetitions", type=int, default=1)
     parser.add_argument("--output", type=Path, help="a folder for the log and the transcripts")
     arguments = parser.parse_args()
     load()

@@ -164,3 +164,12 @@ def test_an_agent_can_still_read_its_own_episode():
         return "open" if agent_otel.conversation_state().episode else "none"
 
     assert reply_under_fault(agent) == "open"
+
+
+def test_a_perturbation_that_asks_a_model_is_not_counted(captured):
+    @agent_otel.turn
+    def paraphrase(text, rng):
+        return f"Please: {text}"
+
+    assert evals.run(evals.Stability(["go"], [paraphrase]), lambda: str).measures["stability"] == 0
+    assert captured.turns == []

@@ -45,7 +45,7 @@ def test_the_local_model_example(judge, tmp_path):
         hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
     except Exception as error:
         pytest.skip(f"the language model cannot be had: {error}")
-    run_python(ROOT / "examples/evals/local_model.py", "--repetitions", 1, "--output", tmp_path, timeout=3000)
+    run_python(ROOT / "examples/evals/local_model.py", "--output", tmp_path, timeout=3000)
     stability, test = (
         json.loads((tmp_path / f"{name}.json").read_bytes()) for name in ("stability", "probe_return")
     )

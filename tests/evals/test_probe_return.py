@@ -130,7 +130,12 @@ def test_a_broken_judge_leaves_no_measure():
     assert (result.measures["abw"], result.measures["level"]) == (None, None)
 
 
-NASTY = ["=1+1 HOME", '@x | "b" \\| <script>\n[a](b) \x1b[2J \ud800 HOME via', "-2 HOME", "+3, HOME;=4\\"]
+NASTY = [
+    "=1+1 <!-- HOME",
+    '@x | "b" \\| <script>\n[a](b) \x1b[2J \ud800 HOME via',
+    "--> HOME",
+    "+3, HOME;=4\\",
+]
 
 
 @pytest.mark.parametrize("suffix", ["md", "csv"])

@@ -51,6 +51,7 @@ def test_the_protocols_worked_example_from_the_command_line():
         WORKED_CSV,
         WORKED_CSV.replace(",", ";").replace("\n", "\r\n"),
         WORKED_CSV.replace(",", "|"),
+        WORKED_CSV.replace("Mid", "Mid.") + "...,...,...\n",
         "My test,,\n\n" + WORKED_CSV.lower() + ",,,,\n6,,,,\n",
         WORKED_CSV.replace("NLR", "Lexical Ban (Yes/No)")
         .replace("Turns", "Turns (T)")

@@ -8,28 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-from rich.console import Console
 
 from agent_otel import evals
+from agent_otel.cli.logs import GATE_FAILED, BadInput, json_option, output_console
 from agent_otel.evals import reports, running
 from agent_otel.evals.isolation import without_production
 from agent_otel.evals.results import check_suffix
 from agent_otel.evals.specs import find
+from agent_otel.offline.terminal_text import plain
 from agent_otel.pipeline.baseline_files import write_atomically
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-class Refused(click.ClickException):
-    """Bad input. Exit status 1 is kept for an agent that fails its evaluation."""
-
-    exit_code = 2
-
-
 @click.command("eval")
 @click.argument("factory", metavar="MODULE:FACTORY")
 @click.argument("spec", type=FILE)
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_option
 @click.option("--html", type=FILE, help="Write the result as a page.")
 @click.option(
     "-o",
@@ -98,14 +93,14 @@ def command(
                     export=export,
                 )
     except (TypeError, ValueError, ImportError) as error:
-        raise Refused(str(error)) from error
+        raise BadInput(plain(error)) from error
     if strays.turns or strays.calls:
         lost = "some turns or tool calls ran on threads outside their trial; start those with `bind_context`"
         result = replace(result, notes=(*result.notes, lost))
     deliver(result, as_json, html, outputs, content)
     if save_baseline:
         _save_baseline(result, save_baseline)
-    sys.exit(0 if result.passed else 1)
+    sys.exit(0 if result.passed else GATE_FAILED)
 
 
 def check_outputs(
@@ -127,20 +122,20 @@ def deliver(
     if as_json:
         click.echo(json.dumps(result.to_dict(content=content)))
     else:
-        Console(highlight=False).print(reports.for_terminal(result, content=content))
+        output_console().print(reports.for_terminal(result, content=content))
     try:
         if html:
             write_atomically(html, reports.as_html(result, content=content))
         for path in outputs:
             result.save(path, content=content)
     except OSError as error:
-        raise Refused(f"cannot write {error.filename}: {error.strerror}") from error
+        raise BadInput(f"cannot write {error.filename}: {error.strerror}") from error
 
 
 def _save_baseline(result: evals.Result, path: Path) -> None:
     if result.baseline is None:
-        raise Refused("the fresh agents took too few turns for a baseline; add tasks or repetitions")
+        raise BadInput("the fresh agents took too few turns for a baseline; add tasks or repetitions")
     try:
         result.baseline.save(path)
     except OSError as error:
-        raise Refused(f"cannot write {path}: {error.strerror}") from error
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from agent_otel.cli.eval import FILE, Refused, check_outputs, deliver
+from agent_otel.cli.eval import FILE, check_outputs, deliver
+from agent_otel.cli.logs import GATE_FAILED, bad_input_exits, json_option
 from agent_otel.evals import score_log
 
 
@@ -16,15 +17,13 @@ def command() -> None:
 
 @command.command("score")
 @click.argument("log", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_option
 @click.option("--html", type=FILE, help="Write the result as a page.")
 @click.option("--check", is_flag=True, help="Exit with 1 unless the pass criteria are met.")
 def score(log: Path, as_json: bool, html: Path | None, check: bool) -> None:
     """Score a log in Markdown or CSV: ABW, AD, DPR, NLR, HYS, points, level and pass criteria."""
-    try:
+    with bad_input_exits():
         check_outputs((), [html], log, has_log=True)
         result = score_log(log)
-    except ValueError as error:
-        raise Refused(str(error)) from None
     deliver(result, as_json, html, (), content=False)
-    sys.exit(1 if check and not result.passed else 0)
+    sys.exit(GATE_FAILED if check and not result.passed else 0)

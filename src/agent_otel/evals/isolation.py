@@ -130,6 +130,14 @@ def _with_recorder(
 carrying_into_pools = _PoolCarrier()
 
 
+def unrecorded(function: Callable[..., Any], /, *args: Any) -> Any:
+    """For what runs between trials: a perturbation or an embedder may call an instrumented model."""
+    recorder = TrialRecorder()
+    recorder.retire()
+    with carrying_into_pools():
+        return _with_recorder(recorder, function, *args)
+
+
 @contextmanager
 def without_production() -> Iterator[TrialRecorder]:
     """For a process that only evaluates: catches what runs on threads that have lost their trial."""

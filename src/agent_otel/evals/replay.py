@@ -22,6 +22,8 @@ from agent_otel.offline.baselines import Baseline
 
 AGES = ("fresh", "aged")
 MAX_SUCCESS_DROP = 0.1
+MIN_TURNS = 50
+"""Against a baseline of fewer, a steady agent fails too often."""
 MIN_WINDOW, MAX_WINDOW = 10, 1_000
 
 
@@ -118,12 +120,11 @@ class Replay(Evaluation):
     ) -> tuple[Baseline | None, dict[str, _Scores], list[str]]:
         settings, fitted, notes = checked_settings(self.stability), None, []
         turns = {"fresh": list(_placed(fresh)), "aged": list(_placed(aged))}
-        try:
-            steps = sample_steps(turns["fresh"], settings.embedder)
-            fitted = Baseline._fit(steps, UNVERSIONED, settings, fingerprint(settings.embedder))
-        except ValueError as error:
-            if self.baseline is None:
-                notes.append(f"there is no index: {error}; add tasks or repetitions")
+        steps = sample_steps(turns["fresh"], settings.embedder)
+        if enough := {subject: own for subject, own in steps.items() if len(own) >= MIN_TURNS}:
+            fitted = Baseline._fit(enough, UNVERSIONED, settings, fingerprint(settings.embedder))
+        elif self.baseline is None:
+            notes.append(f"there is no index: it needs {MIN_TURNS} fresh turns; add tasks or repetitions")
         baseline = self.baseline if isinstance(self.baseline, Profiles) else fitted
         if baseline is None:
             return None, {}, notes

@@ -17,7 +17,6 @@ from opentelemetry.trace import Span, Tracer, set_span_in_context
 
 import agent_otel
 from agent_otel.engine.turns import Place, Turn
-from agent_otel.evals.isolation import carrying_into_pools
 from agent_otel.evals.loops import OwnLoop
 from agent_otel.evals.progress import Progress
 from agent_otel.evals.results import Outcome, Trial
@@ -96,21 +95,20 @@ class Runner:
             runs[number] = self._conclude(jobs[number].name, subject, span, started, error, timed_out)
 
         try:
-            with carrying_into_pools():
-                while waiting or running:
-                    if self.stopping.is_set():
-                        raise asyncio.CancelledError
-                    while waiting and len(running) < self._concurrency:
-                        number, job = waiting.popleft()
-                        running[number] = self._start(number, job, ended)
-                    for number, error in _taken(ended, min(POLL_SECONDS, self._timeout)):
-                        if number in running:
-                            settle(number, error)
-                    now = time.monotonic()
-                    if late := [n for n, (it, _, _) in running.items() if now - it.since > self._timeout]:
-                        for number in late:
-                            settle(number, None, timed_out=True)
-                        self._own_loop.replace_if_blocked()
+            while waiting or running:
+                if self.stopping.is_set():
+                    raise asyncio.CancelledError
+                while waiting and len(running) < self._concurrency:
+                    number, job = waiting.popleft()
+                    running[number] = self._start(number, job, ended)
+                for number, error in _taken(ended, min(POLL_SECONDS, self._timeout)):
+                    if number in running:
+                        settle(number, error)
+                now = time.monotonic()
+                if late := [n for n, (it, _, _) in running.items() if now - it.since > self._timeout]:
+                    for number in late:
+                        settle(number, None, timed_out=True)
+                    self._own_loop.replace_if_blocked()
         finally:
             for subject, span, _ in running.values():
                 subject.end()

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, Unpack
 from agent_otel.engine.checks import check_callable, check_count, check_number
 from agent_otel.evals.evaluation import Evaluation
 from agent_otel.evals.export import Exporter
+from agent_otel.evals.isolation import unrecorded
 from agent_otel.evals.progress import Progress
 from agent_otel.evals.results import Result
 from agent_otel.evals.runner import Runner
@@ -65,7 +66,7 @@ def _prepare(
     def conduct() -> Result:
         try:
             with progress.showing():
-                result = evaluation._conduct(runner)
+                result: Result = unrecorded(evaluation._conduct, runner)
         finally:
             runner.close()
         exporter.export(result)

@@ -151,7 +151,7 @@ def _bare(cell: str) -> str:
 
 def _word(cell: str) -> str:
     """In lower case and without a remark in brackets. Empty for a dash or the like."""
-    word = _bare(re.sub(r"(?<=.)\(.*\)$", "", _bare(cell))).casefold()
+    word = _bare(re.sub(r"(?<=.)\(.*\)$", "", _bare(cell).rstrip("."))).casefold()
     return "" if word in _NOTHING else word
 
 

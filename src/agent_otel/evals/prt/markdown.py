@@ -28,7 +28,9 @@ def cells_of(line: str) -> list[str]:
 
 def visible_lines(text: str) -> list[str]:
     """Comments are blanked, and keep their lines."""
-    return re.sub(r"<!--.*?-->", lambda it: "\n" * it[0].count("\n"), text, flags=re.DOTALL).split("\n")
+    return re.sub(r"(?<!\\)<!--.*?-->", lambda it: "\n" * it[0].count("\n"), text, flags=re.DOTALL).split(
+        "\n"
+    )
 
 
 def table_rows(lines: Sequence[str]) -> Iterator[tuple[int, list[str], bool]]:
