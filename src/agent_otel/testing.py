@@ -1,10 +1,12 @@
 """Helpers for testing your own agents: turns, events and metrics as plain data, on a fake clock."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Unpack
+from unittest.mock import patch
 
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -116,7 +118,8 @@ def capture(**options: Unpack[Options]) -> Iterator[Capture]:
     It takes `configure`'s options, exports nothing and is strict by default. Registered hooks
     run before the turn returns. Episodes still open at the end stay open.
     """
-    captured = Capture(options)
+    with patch.dict(os.environ, OTEL_SDK_DISABLED="false"):  # test suites often switch the SDK off
+        captured = Capture(options)
     outer, process.recorder = process.recorder, captured._recorder
     try:
         yield captured

@@ -53,6 +53,8 @@ def test_a_decision_flipped_and_flipped_back(captured, first, second):
         (("add_to_cart", {"sku": 1}), ("remove_from_cart", {"sku": 2})),
         (("add_to_cart", {"sku": 1, "count": 1}), ("add_to_cart", {"sku": 1, "count": 2})),
         (("read_page", {"doc_id": 1, "page": 1}), ("read_page", {"doc_id": 1, "page": 2})),
+        (("add_comment", {"id": 7}), ("remove_label", {"id": 7})),
+        (("switch_tab", {"tab": 1}), ("switch_tab", {"tab": 2})),
         (("run_tests", {"path": "a"}), ("edit_file", {"path": "a"})),
     ],
 )
@@ -64,6 +66,11 @@ def test_no_contradiction(captured, first, second):
 def test_a_declared_target_serves_a_tool_with_no_known_verb(captured):
     act(*there_and_back(("heating", {"room": 1, "c": 18}), ("heating", {"room": 1, "c": 24})), target="room")
     assert flagged(captured, "contradiction") == [2]
+
+
+def test_other_work_in_between_is_a_reason_to_go_back(captured):
+    act(("start_server", {}), ("stop_server", {}), ("edit_file", {"path": "a"}), ("start_server", {}))
+    assert captured.events == []
 
 
 def test_only_a_recent_decision_counts(captured):

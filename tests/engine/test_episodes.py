@@ -85,6 +85,8 @@ def test_marks_in_interleaved_conversations_give_the_definitions_rtd(steps):
         ("A . . A . . . . a", [(0, 2, "quiet"), (3, 5, "retry")]),
         ("A . . B . .", [(0, 2, "quiet"), (3, 2, "quiet")]),
         ("A . . . . . . . . . . . . A . .", [(0, 2, "quiet"), (13, 2, "quiet")]),
+        ("A B b . A B b . .", [(0, 2, "retry"), (4, None, None)]),
+        ("A . . B b A . .", [(0, 2, "quiet"), (3, 1, "retry"), (5, None, None)]),
         ("A . . A a A . .", [(0, 2, "quiet"), (3, 1, "retry"), (5, 2, "quiet")]),
     ],
 )
@@ -215,3 +217,25 @@ def test_eviction_is_unknown_and_counted():
 def test_a_wrong_setting_is_named(wrong):
     with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
         EpisodeSettings(**wrong)
+
+
+async def test_a_tool_that_keeps_timing_out_is_not_recovering(captured):
+    hang = tool(asyncio.Event().wait, name="a")
+    play("A")
+    for _ in range(4):
+        with conversation("c"), turn(), suppress(TimeoutError):
+            await asyncio.wait_for(hang(), 0.001)
+    assert captured.episodes == []
+    assert [t.signals for t in captured.turns[1:]] == [(), (), ("retry_loop",), ("retry_loop",)]
+
+
+async def test_another_turns_call_that_was_already_running_is_no_retry(captured):
+    @turn
+    async def fetch(delay, result):
+        with tool("a") as handle:
+            await asyncio.sleep(delay)
+            handle.set_result(result)
+
+    with conversation():
+        await asyncio.gather(fetch(0, "Error"), fetch(0.005, "ok"))
+    assert outcomes(captured) == [(0, None, None)]

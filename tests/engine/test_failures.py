@@ -23,6 +23,7 @@ def in_a_turn(work):
 FAILURES = [
     {"isError": True}, {"is_error": True}, {"error": "no"}, {"error": {"code": 5}}, {"status": "error"},
     McpResult(isError=True), "Error: no", "Error executing query", "  ERROR 42", "error: no",
+    {"status": "Error"}, {"error": "long " * 5000},
 ]  # fmt: skip
 SUCCESSES = [
     {"error": None}, {"error": ""}, {"error": False}, {"error": 0.02}, {"isError": False}, {"status": "ok"},
@@ -31,7 +32,9 @@ SUCCESSES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("result", "errors"), [(r, 1) for r in FAILURES] + [(r, 0) for r in SUCCESSES])
+@pytest.mark.parametrize(
+    ("result", "errors"), [(r, 1) for r in FAILURES] + [(r, 0) for r in SUCCESSES], ids=lambda r: str(r)[:30]
+)
 def test_returned_errors(captured, result, errors):
     in_a_turn(tool(lambda: result))
     in_a_turn(tool(lambda: json.dumps(result) if isinstance(result, dict) else result))
@@ -130,3 +133,15 @@ def test_a_call_can_be_failed_by_hand(captured):
     with conversation("c"), turn(), tool("seek") as call:
         call.mark_failed("unknown_tool")
     assert signals(captured) == [["unknown_tool", "tool_error"]]
+
+
+@pytest.mark.parametrize("style", ["getattr", "get", "raise"])
+def test_other_ways_of_dispatching_to_a_tool_that_does_not_exist(captured, style):
+    def dispatch():
+        with tool("seek"):
+            if style == "raise":
+                raise ValueError("Unknown tool: seek")
+            (json.seek if style == "getattr" else {}.get("seek"))()
+
+    in_a_turn(dispatch)
+    assert captured.turns[0].signals[0] == "unknown_tool"

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from agent_otel import conversation, tool, turn
@@ -38,6 +40,8 @@ def test_the_third_identical_call_is_a_loop_and_breaking_out_clears_it(captured)
         [step for n in range(4) for step in ["Next speaker: researcher", f"Finding number {n}"]],
         ["OK"] * 4,
         [None] * 4,
+        [["billing", "refund"]] * 4,
+        [("job", {}, {"rows": [{"a": 1, "b": 2}] * 300, "progress": n}) for n in range(4)],
         [{"label": "positive", "confident": True}] * 4,
         [SEARCH, SEARCH, *[("read", {"n": n}, "ok") for n in range(20)], SEARCH],
     ],
@@ -113,6 +117,7 @@ def test_conversations_do_not_share_history(captured):
     [
         (["no city {}"] * 4, [2, 3]),
         (["request 1a9f took 3.1 s", "request 77b0 took 2 s", "request 5 took 9 s"], [2]),
+        (["HTTP 400", "HTTP 429", "HTTP 503"], []),
         (["no city {}", "rate limited", "server gone"], []),
         (["no city {}", "no city {}", False, "no city {}"], []),
     ],
@@ -139,3 +144,69 @@ def test_calls_that_fail_side_by_side_are_no_retry_loop(captured):
             with pytest.raises(TimeoutError):
                 next(each)
     assert captured.turns[0].signals == ("tool_error",)
+
+
+def test_a_lookup_in_every_turn_beside_new_work_is_a_habit(captured):
+    with conversation("c"):
+        for _ in range(6):
+            with turn():
+                call("get_profile", arguments={})
+                call("search")
+    assert captured.events == []
+
+
+def test_a_loop_inside_one_turn_is_found_despite_new_work(captured):
+    with conversation("c"), turn():
+        call("search")
+        for _ in range(3):
+            call("get_profile", arguments={})
+    assert flagged(captured, "loop") == [0]
+
+
+def test_a_shell_may_build_after_each_edit(captured):
+    shell = tool(lambda command: "ok", key=lambda command: command.split()[0])
+    with conversation("c"):
+        for command in (command for n in range(4) for command in (f"sed {n}", "make")):
+            with turn():
+                shell(command)
+    assert captured.events == []
+
+
+@pytest.mark.parametrize(("messages", "loops"), [("abcd", 0), ("aaaa", 2)])
+def test_a_nested_checker_may_pass_different_things_in_the_same_words(captured, messages, loops):
+    check = turn(lambda message: "No policy violations found.")
+    with conversation("c"):
+        for message in messages:
+            with turn():
+                check(message)
+    assert len(flagged(captured, "loop")) == loops
+
+
+@pytest.mark.parametrize("step", [lambda: "The answer is 42.", lambda: call("get_diff", arguments={})])
+async def test_turns_side_by_side_repeat_only_earlier_rounds(captured, step):
+    @turn
+    async def solve():
+        await asyncio.sleep(0)
+        return step()
+
+    with conversation("c"):
+        for _ in range(3):
+            await asyncio.gather(*[solve() for _ in range(4)])
+    assert flagged(captured, "loop") == [8, 9, 10, 11]
+
+
+@pytest.mark.parametrize(("names", "expected"), [("abc", []), ("aaa", [2])])
+def test_methods_of_different_objects_are_different_calls(captured, names, expected):
+    class Host:
+        def __init__(self, name, request):
+            self.name, self.request = name, request
+
+        @tool
+        def ping(self):
+            return "up"
+
+    with conversation("c"):
+        for request, name in enumerate(names):
+            with turn():
+                Host(name, request).ping()
+    assert flagged(captured, "loop") == expected

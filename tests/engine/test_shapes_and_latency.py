@@ -1,4 +1,5 @@
 import random
+from contextlib import nullcontext
 from typing import Literal
 
 import pydantic
@@ -161,3 +162,59 @@ def test_waiting_for_a_person_or_a_consumer_does_not_count(captured):
                 captured.advance(wait)
     assert len(captured.turns) == 26
     assert captured.events == []
+
+
+def test_not_found_and_bracketed_text_are_no_mismatch(captured):
+    with conversation():
+        for value in [*STEADY, None]:
+            with turn():
+                tool(lambda value: value, name="find")(value)
+    results([f"[{n}] A title" for n in range(25)] + ["No results."])
+    assert captured.events == []
+
+
+def test_tools_side_by_side_are_taken_off_the_turn_once(captured):
+    @tool(polling=True)
+    def fetch():
+        yield
+
+    for thinking, tools in [(2, 3)] * 25 + [(2, 1), (30, 4)]:
+        with conversation(), turn():
+            captured.advance(thinking)
+            running = [fetch() for _ in range(tools)]
+            list(map(next, running))
+            captured.advance(10)
+            list(map(list, running))
+    assert flagged(captured, "latency_spike") == [26]
+
+
+def test_long_arguments_and_long_streams_are_long_output(captured):
+    @turn
+    def work(seconds, text="", chunks=1):
+        captured.advance(seconds)
+        call(arguments={"content": text})
+        yield from [{"delta": "word"}] * chunks
+
+    for arguments in [(2,)] * 20 + [(40, "x" * 8000), (40, "", 2000)]:
+        with conversation():
+            list(work(*arguments))
+    assert captured.events == []
+
+
+def test_countless_keys_do_not_crowd_out_other_tools(captured):
+    for seconds in [0.1] * 30 + [600]:
+        with conversation(), turn():
+            tool(captured.advance)(seconds)
+            for _ in range(20):
+                call(key="n")
+    assert flagged(captured, "latency_spike") == [30]
+
+
+@pytest.mark.parametrize("inside", [False, True])
+async def test_a_handle_accepts_the_same_calls_inside_and_outside_a_turn(captured, inside):
+    with conversation(), turn() if inside else nullcontext():
+        async with current_turn().paused():
+            current_turn().report(confidance=0.3)
+        with tool(["not a name"]):
+            pass
+    assert captured.metric("tool_calls", tool="unnamed") == 1

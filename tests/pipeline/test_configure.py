@@ -275,3 +275,34 @@ def test_our_own_fault_is_contained_or_in_strict_mode_raised(monkeypatch, caplog
     Live(strict=True)
     with pytest.raises(ZeroDivisionError):
         step()
+
+
+def test_a_tracer_taken_before_the_application_sets_its_provider_still_reaches_it():
+    steps = """
+agent_otel.configure()
+early = trace.get_tracer("app")
+set_providers()
+early.start_span("checkout").end()
+print(len(spans.get_finished_spans()))
+"""
+    assert run_code(EPISODE + APPLICATION + steps).stdout.strip() == "1"
+
+
+def test_a_signal_handlers_time_out_is_not_swallowed(monkeypatch):
+    class SoftTimeLimitExceeded(Exception):
+        pass
+
+    def interrupted(*_):
+        raise SoftTimeLimitExceeded
+
+    monkeypatch.setattr(LiveRecorder, "_observe", interrupted)
+    Live(strict=False)
+    with pytest.raises(SoftTimeLimitExceeded):
+        play(".")
+
+
+def test_capture_works_where_the_sdk_is_switched_off(monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    with agent_otel.testing.capture() as captured:
+        play(".")
+    assert (captured.metric("turns"), len(captured.spans)) == (1, 1)

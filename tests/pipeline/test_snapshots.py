@@ -96,3 +96,10 @@ def test_there_is_no_snapshot_of_an_unknown_or_anonymous_conversation(captured):
     with conversation():
         turn(lambda: None)()
         assert suspend_conversation() is suspend_conversation("unknown") is None
+
+
+def test_an_agent_that_is_stuck_shows_for_a_while_after_it_is_suspended():
+    captured, _ = run(["fail"] * 9)
+    assert (captured.metric("open_episodes"), captured.metric("longest_open_episode")) == (0, 8)
+    captured.advance(121)
+    assert captured.metric("longest_open_episode") == 0

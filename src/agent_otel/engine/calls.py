@@ -12,7 +12,7 @@ from agent_otel.engine.content import (
     MAX_SHAPE_KEYS,
     Copy,
     clean_name,
-    is_flat,
+    flat_size,
     plain_digest,
     shape_of,
 )
@@ -33,6 +33,9 @@ class Arguments(NamedTuple):
     values: Mapping[str, Plain] = NO_ARGUMENTS
     complete: bool = False
     unparsable: bool = False
+    size: int = 0
+    owner: int | None = None
+    """For a method, a digest of what tells its instance from others."""
 
 
 UNSEEN_ARGUMENTS = Arguments()
@@ -50,10 +53,15 @@ def read_arguments(arguments: object) -> Arguments:
             arguments = json.loads(text) if text.strip() else None
         except (ValueError, RecursionError):
             return Arguments({"": Copy(text).value}, complete=True, unparsable=True)
-    if type(arguments) is dict and len(arguments) <= MAX_SHAPE_KEYS and is_flat(own := arguments.copy()):
-        return build(Arguments, (own if len(own) < 2 else dict(sorted(own.items())), True, False))
+    if type(arguments) is dict and len(arguments) <= MAX_SHAPE_KEYS:
+        if (size := flat_size(own := arguments.copy())) is not None:
+            return build(
+                Arguments, (own if len(own) < 2 else dict(sorted(own.items())), True, False, size, None)
+            )
     copy = Copy({} if arguments is None else arguments)
-    return Arguments(copy.value if type(copy.value) is dict else {"": copy.value}, copy.complete)
+    return Arguments(
+        copy.value if type(copy.value) is dict else {"": copy.value}, copy.complete, size=copy.size
+    )
 
 
 def tool_call(
@@ -94,8 +102,8 @@ def tool_call(
         if fault is None and error == failures.RETURNED_ERROR:
             fault = failures.fault_in(text)
     if comparable and arguments.complete:
-        identity = plain_digest((name, dict(arguments.values), value, error, message))
+        identity = plain_digest((name, arguments.owner, dict(arguments.values), value, error, message))
     return build(ToolCall, (
         name, arguments.values, value, error, fault, identity, failure, shape, size,
-        key, target, polling, started, ended, seconds, interrupted,
+        key, target, polling, started, ended, seconds, interrupted, arguments.size,
     ))  # fmt: skip

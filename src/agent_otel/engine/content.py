@@ -7,6 +7,7 @@ a 5 MB value as for a 50 KB one. Digests are the same in every process.
 import datetime
 import json
 import marshal
+import re
 import weakref
 from decimal import Decimal
 from enum import Enum
@@ -30,6 +31,8 @@ TEXT, ARRAY, SCALAR, NULL = Shape("text"), Shape("array"), Shape("scalar"), Shap
 
 _PRINTABLE = (PurePath, UUID, Decimal, datetime.date, datetime.time, datetime.timedelta)
 _SIMPLE = (bool, float, type(None))
+_ARRAY_START = re.compile(r"""\s*\[\s*(?:[{["]|\]\s*$|(?:[-\d.eE+]{1,32}|true|false|null)\s*(?:,|\]\s*$))""")
+"""Text such as "[1] A title" is no array."""
 _OMITTED = "\u2026"
 _serials = count()
 _serial_by_id: dict[int, tuple[weakref.ref[Any], int]] = {}
@@ -48,16 +51,18 @@ def plain_digest(value: Any) -> int:
     return crc32(marshal.dumps(value, 2))
 
 
-def is_flat(mapping: dict[Any, Any]) -> bool:
-    """Whether a dict holds only short texts and simple values, and so is its own bounded copy."""
+def flat_size(mapping: dict[Any, Any]) -> int | None:
+    """The size of a dict that holds only short texts and simple values, and so needs no bounding."""
+    size = 0
     for key, value in mapping.items():
         kind = type(value)
         if type(key) is not str or len(key) > MAX_KEPT_TEXT:
-            return False
-        if not (len(value) <= MAX_KEPT_TEXT if kind is str else kind in _SIMPLE):
-            if kind is not int or value.bit_length() >= 1024:
-                return False
-    return True
+            return None
+        if kind is str and len(value) <= MAX_KEPT_TEXT:
+            size += len(value)
+        elif kind not in _SIMPLE and (kind is not int or value.bit_length() >= 1024):
+            return None
+    return size
 
 
 def clean_name(name: str) -> str:
@@ -82,7 +87,8 @@ class Copy:
         self.size = 0
         try:
             self.value = self._copy(value, MAX_DEPTH)
-        except Exception:  # another thread changed it under us, or a class is not what it claims
+        except (RuntimeError, TypeError, ValueError, AttributeError, LookupError):
+            # Another thread changed it under us, or a class is not what it claims.
             self.value, self.complete, self.opaque = None, False, True
 
     def _copy(self, value: Any, depth: int) -> Plain:
@@ -118,7 +124,8 @@ class Copy:
     def _mapping(self, mapping: dict[Any, Any], depth: int) -> dict[str, Plain]:
         copied = {}
         for key, item in dict.items(mapping):
-            if self._nodes_left <= 0:
+            # A status or a count often follows a long list, and costs little, so those get some more room.
+            if self._nodes_left <= -MAX_SHAPE_KEYS:
                 self.complete = False
                 copied[_OMITTED] = dict.__len__(mapping)
                 break
@@ -187,7 +194,9 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
     if names is None and not hasattr(kind, "__pydantic_validator__"):
         return None
     try:
-        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+        fields = object.__getattribute__(value, "__dict__")
+        extra = None if names is not None else object.__getattribute__(value, "__pydantic_extra__")
+        return {**fields, **dict(islice(extra.items(), MAX_NODES))} if extra else fields  # type: ignore[no-any-return]
     except AttributeError:
         return {name: object.__getattribute__(value, name) for name in names or ()}
 
@@ -207,7 +216,7 @@ def shape_of(value: Any) -> Shape | None:
     kind = type(value)
     if kind is str or issubclass(kind, str):
         start = value[:16].lstrip()[:1]
-        if start == "[":
+        if start == "[" and _ARRAY_START.match(value):
             return ARRAY
         if start != "{":
             return TEXT

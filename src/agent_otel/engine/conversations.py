@@ -6,46 +6,11 @@ from itertools import count
 from typing import Any
 
 from agent_otel.engine.episodes import Episodes, EpisodeSettings
-from agent_otel.engine.history import KEPT_CALLS, KEPT_REPLIES, PastCall, as_past, watched
-from agent_otel.engine.turns import Turn
+from agent_otel.engine.sequences import Sequence
 
 MAIN_LANE = ""
 """The lane of agents that are not nested inside another's turn."""
 MAX_LANES = 256
-
-
-class Sequence:
-    """One run of turn indices, with its own episodes and loop history."""
-
-    __slots__ = ("agent", "calls", "episodes", "next_index", "notes", "replies", "signals", "turns")
-
-    def __init__(self, episodes: Episodes) -> None:
-        self.episodes = episodes
-        self.turns = 0
-        self.next_index = 0
-        self.agent: str | None = None
-        self.signals: tuple[str, ...] = ()
-        self.calls: tuple[PastCall, ...] = ()
-        self.replies: tuple[int, ...] = ()
-        self.notes: dict[Any, Any] = {}
-
-    def remember(self, turn: Turn, index: int, signals: tuple[str, ...]) -> None:
-        self.turns += 1
-        self.next_index = index + 1
-        self.agent = turn.agent
-        self.signals = signals
-        if turn.calls:
-            new = as_past(self.calls, watched(turn.calls))
-            # "Done. Anything else?" after each piece of new work is no loop.
-            if self.replies and (len(new) < len(turn.calls) or self._has_new_work(new)):
-                self.replies = ()
-            self.calls = (*self.calls, *new)[-KEPT_CALLS:]
-        elif turn.reply is not None and turn.reply.digest is not None:
-            self.replies = (*self.replies[1 - KEPT_REPLIES :], turn.reply.digest)
-
-    def _has_new_work(self, calls: list[PastCall]) -> bool:
-        known = {past.identity for past in self.calls} - {None}
-        return any(call.failure is None and call.identity not in known for call in calls)
 
 
 class Conversation:

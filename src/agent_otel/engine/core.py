@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from agent_otel.engine.conversations import MAIN_LANE, Conversation, Conversations, Sequence
+from agent_otel.engine.conversations import MAIN_LANE, Conversation, Conversations
 from agent_otel.engine.detectors.plan import Detector, Plan, Steps, name_of, with_history
 from agent_otel.engine.episodes import REPORTED, EpisodeSettings
 from agent_otel.engine.events import ConversationState, EpisodeEvent, Signal, Verdict
 from agent_otel.engine.history import History
+from agent_otel.engine.sequences import Sequence
 from agent_otel.engine.turns import Flags, Place, Turn, build
 
 MAX_AGENTS = 200
@@ -97,6 +98,7 @@ class Engine:
     ) -> Verdict:
         sequence = conversation.lanes.get(lane) or self.conversations.sequence(conversation, lane)
         index = sequence.next_index if turn.turn_index is None else turn.turn_index
+        joined = sequence.enter_round(turn)
         if turn.flags is None:
             signals = self._detect(turn, sequence, conversation, advice)
             flagged_recovered = turn.marked_recovered
@@ -106,10 +108,10 @@ class Engine:
         episodes = sequence.episodes
         place = build(Place, (episodes.sequence, sequence.turns, sequence.agent))
         if not signals and episodes.open is None:
-            sequence.remember(turn, index, ())
+            sequence.remember(turn, index, (), joined)
             return build(Verdict, (place, index, False, flagged_recovered, (), None, None, ()))
         names = tuple(dict.fromkeys([signal.name for signal in signals]))
-        sequence.remember(turn, index, names)
+        sequence.remember(turn, index, names, joined)
         evidence, events = episodes.advance(turn, index, signals, advice.sign, self.settings)
         if episodes.open is None:
             self.unstable.discard(sequence)
@@ -164,8 +166,8 @@ class Engine:
         self, turn: Turn, sequence: Sequence, conversation: Conversation, advice: Advice
     ) -> list[Signal]:
         steps, notes = self._agents.get(turn.agent) or self._agent(turn.agent)
-        past = sequence.turns, sequence.calls, sequence.replies, sequence.notes, conversation.notes, notes
-        history = build(History, past)
+        calls, replies = sequence.calls_before_round, sequence.replies_before_round
+        history = build(History, (sequence.turns, calls, replies, sequence.notes, conversation.notes, notes))
         signals = list(advice.signals)
         if turn.marks:
             signals[:0] = [
@@ -173,7 +175,7 @@ class Engine:
             ]
         failed = turn.error is not None
         for call in turn.calls:
-            failed = failed or call.error is not None or call.fault is not None
+            failed = failed or call.error is not None or call.fault is not None or call.interrupted
         for run in steps.built_in if failed else steps.built_in_if_nothing_failed:
             if found := run(turn, history):
                 signals += found

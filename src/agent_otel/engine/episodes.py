@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from agent_otel.engine.checks import check_callable, check_count, check_number
 from agent_otel.engine.events import Episode, EpisodeEvent, Outcome, Signal
 from agent_otel.engine.failures import UNKNOWN_TOOL
-from agent_otel.engine.history import History, key_digest
-from agent_otel.engine.turns import ToolCall, Turn
+from agent_otel.engine.history import History
+from agent_otel.engine.retries import (
+    MAX_JOBS,
+    NO_JOBS,
+    Job,
+    attempts_in,
+    bounded,
+    failed_jobs,
+    job_of,
+    retried_within,
+    seconds_to_retry,
+)
+from agent_otel.engine.turns import Turn
 
 EXPLICIT, RETRY, QUIET, SAME_TURN, REPORTED = "explicit", "retry", "quiet", "same_turn", "reported"
 TURN_ERROR = "turn_error"
-MAX_JOBS = 16
-
-Job: TypeAlias = tuple[str, int | None]
-"""A tool and the digest of its key."""
-NO_JOBS: frozenset[Job] = frozenset()
 
 _EVIDENCE_IN_WORDS = {
     EXPLICIT: "the application said so",
@@ -80,7 +85,8 @@ class OpenEpisode:
     attempts: int = 0
     quiet_turns: int = 0
     failed: frozenset[Job] = NO_JOBS
-    """Everything that has failed in the episode."""
+    """Everything that has failed in the episode and not worked since."""
+    failed_at: float | None = None
     awaited: frozenset[Job] = NO_JOBS
     """What failed in the latest unstable turn and has not worked since."""
     raised_in: str | None = None
@@ -100,7 +106,7 @@ class Episodes:
         self.open: OpenEpisode | None = None
         self.last_recovery: int | None = None
         self.excused = NO_JOBS
-        """Failures that silence has closed since the last episode that was no relapse."""
+        """What was still failing when its episode closed. It matters only for a relapse."""
 
     def advance(
         self, turn: Turn, index: int, signals: Sequence[Signal], sign: str | None, settings: EpisodeSettings
@@ -118,7 +124,7 @@ class Episodes:
         else:
             return None, events
         if signals:
-            _note_failures(episode, turn, signals)
+            _note_failures(episode, turn, signals, self.excused)
         if evidence is not None:
             events.append(self._recover(episode, turn, index, evidence))
         elif episode.turns >= settings.stuck_turns and not episode.told_stuck:
@@ -161,10 +167,9 @@ class Episodes:
             relapse=relapse,
             opened_at=turn.ended,
             needs_mark=any(not mark.auto_recover for mark in turn.marks),
-            distrusts_quiet=relapse and not self.excused.isdisjoint(_failed_jobs(signals)),
             seconds=None if turn.ended is None else 0.0,
         )
-        episode.attempts = _attempts(NO_JOBS, turn.calls)
+        episode.attempts = attempts_in(NO_JOBS, turn.calls)
         if not relapse:
             self.excused = NO_JOBS
         return episode
@@ -181,7 +186,10 @@ class Episodes:
         episode.turns = max(episode.turns, index - episode.onset)
         if turn.ended is not None and episode.opened_at is not None:
             episode.seconds = max(0.0, turn.ended - episode.opened_at)
-        episode.attempts += _attempts(episode.failed, turn.calls) or episode.raised_in == turn.agent
+        episode.attempts += attempts_in(episode.failed, turn.calls) or episode.raised_in == turn.agent
+        if episode.failed and (worked := _worked(episode, turn)):
+            self.excused -= worked & episode.failed
+            episode.failed -= worked
 
     def _evidence(
         self,
@@ -198,10 +206,11 @@ class Episodes:
         if episode.needs_mark:
             return None
         if signals:
-            return SAME_TURN if _recovers_within(turn, signals) else None
+            still_failing = not self.excused.isdisjoint(episode.failed)
+            return SAME_TURN if _recovers_within(turn, signals) and not still_failing else None
         if _retried(episode, turn):
             return RETRY
-        if turn.interrupted:
+        if turn.interrupted or any(call.cancelled for call in turn.calls):
             return None
         episode.quiet_turns += 1
         if episode.quiet_turns >= settings.quiet_turns and not episode.distrusts_quiet:
@@ -210,31 +219,46 @@ class Episodes:
 
     def _recover(self, episode: OpenEpisode, turn: Turn, index: int, evidence: str) -> EpisodeEvent:
         self.open, self.last_recovery = None, index
-        if evidence == QUIET:
-            self.excused = _bounded(episode.awaited | self.excused)
-        else:
-            self.excused -= episode.failed
+        self.excused = NO_JOBS if evidence == EXPLICIT else bounded(self.excused | episode.failed)
         if evidence == SAME_TURN and episode.turns == 0:
-            episode.seconds = _seconds_to_retry(turn.calls)
+            episode.seconds = seconds_to_retry(turn.calls)
         words = _EVIDENCE_IN_WORDS.get(evidence, f"the sign {evidence} held")
         reason = f"Recovered after {_turns(episode.turns)}: {words}."
         return EpisodeEvent("recovery", reason, self.record(episode, "recovered", evidence))
 
 
-def _note_failures(episode: OpenEpisode, turn: Turn, signals: Sequence[Signal]) -> None:
-    jobs = _failed_jobs(signals)
-    unresolved = jobs
-    if len(turn.calls) > 1:
-        unresolved = (jobs - _retried_within(turn.calls)) or jobs
-    # With silence ruled out, forgetting what failed would leave no way to recover.
-    if unresolved or not episode.distrusts_quiet:
-        episode.awaited = _bounded(unresolved)
-        episode.awaits_any_tool = episode.distrusts_quiet and any(s.name == UNKNOWN_TOOL for s in signals)
-    if not jobs <= episode.failed:
-        episode.failed = _bounded(episode.failed | jobs)
+def _note_failures(
+    episode: OpenEpisode, turn: Turn, signals: Sequence[Signal], excused: frozenset[Job]
+) -> None:
+    jobs = failed_jobs(signals)
+    unresolved = jobs - retried_within(turn.calls) if len(turn.calls) > 1 else jobs
+    if not unresolved <= episode.failed:
+        episode.failed = bounded(episode.failed | unresolved)
+    episode.awaited = bounded(unresolved or jobs)
+    if excused and (again := excused & episode.failed):
+        # Neither silence nor another tool's retry will do a second time.
+        episode.distrusts_quiet = True
+        episode.awaited |= again
+        episode.awaits_any_tool |= any(signal.name == UNKNOWN_TOOL for signal in signals)
+    else:
+        episode.distrusts_quiet = episode.awaits_any_tool = False
+    episode.failed_at = None
+    for call in turn.calls:
+        if call.error is not None and call.ended is not None:
+            episode.failed_at = max(call.ended, episode.failed_at or call.ended)
     episode.raised_in = turn.agent if turn.error and any(s.name == TURN_ERROR for s in signals) else None
     episode.quiet_turns = 0
     episode.reason = _reason(signals)
+
+
+def _worked(episode: OpenEpisode, turn: Turn) -> set[Job]:
+    """A call that was already running when the failure came is no retry of it."""
+    since = episode.failed_at
+    return {
+        job_of(call)
+        for call in turn.calls
+        if call.succeeded and (since is None or call.started is None or call.started >= since)
+    }
 
 
 def _retried(episode: OpenEpisode, turn: Turn) -> bool:
@@ -242,7 +266,7 @@ def _retried(episode: OpenEpisode, turn: Turn) -> bool:
         return True
     if not episode.awaited:
         return False
-    worked = {_job(call) for call in turn.calls if call.succeeded}
+    worked = _worked(episode, turn)
     episode.awaited -= worked
     # A tool that does not exist can never succeed, so any that does stands in for it.
     return not episode.awaited or (episode.awaits_any_tool and bool(worked))
@@ -253,59 +277,9 @@ def _recovers_within(turn: Turn, signals: Sequence[Signal]) -> bool:
         return turn.flags.recovered and turn.flags.evidence == SAME_TURN
     if len(turn.calls) < 2 or turn.error is not None:
         return False
-    jobs = _failed_jobs(signals)
+    jobs = failed_jobs(signals)
     only_failed_calls = all(signal.failed_job is not None for signal in signals)
-    return only_failed_calls and jobs <= _retried_within(turn.calls)
-
-
-def _retried_within(calls: Sequence[ToolCall]) -> set[Job]:
-    """The jobs with a successful call that began after their last failure ended."""
-    last_failure: dict[Job, float] = {}
-    for call in calls:
-        if call.error is not None or call.fault is not None:
-            ended = float("inf") if call.ended is None else call.ended
-            last_failure[_job(call)] = max(ended, last_failure.get(_job(call), ended))
-    return {
-        _job(call)
-        for call in calls
-        if call.succeeded
-        and call.fault is None
-        and call.started is not None
-        and call.started >= last_failure.get(_job(call), float("inf"))
-    }
-
-
-def _attempts(failed_before: frozenset[Job], calls: Sequence[ToolCall]) -> int:
-    failed_at: dict[Job, float] = {}
-    attempts = 0
-    for call in calls:
-        job = _job(call)
-        after_failure = job in failed_at and call.started is not None and call.started >= failed_at[job]
-        attempts += job in failed_before or after_failure
-        if call.error is not None and call.ended is not None:
-            failed_at.setdefault(job, call.ended)
-    return attempts
-
-
-def _seconds_to_retry(calls: Sequence[ToolCall]) -> float | None:
-    failures = [call.ended for call in calls if call.error is not None and call.ended is not None]
-    if not failures:
-        return None
-    failed = {_job(call) for call in calls if call.error is not None}
-    ends = [call.ended for call in calls if call.ended is not None and _job(call) in failed]
-    return min((end for end in ends if end > max(failures)), default=max(ends)) - min(failures)
-
-
-def _job(call: ToolCall) -> Job:
-    return call.name, key_digest(call.key)
-
-
-def _failed_jobs(signals: Sequence[Signal]) -> frozenset[Job]:
-    return frozenset([(job[0], key_digest(job[1])) for signal in signals if (job := signal.failed_job)])
-
-
-def _bounded(jobs: frozenset[Job]) -> frozenset[Job]:
-    return jobs if len(jobs) <= MAX_JOBS else frozenset(sorted(jobs, key=repr)[:MAX_JOBS])
+    return only_failed_calls and jobs <= retried_within(turn.calls)
 
 
 def _reason(signals: Sequence[Signal]) -> str:

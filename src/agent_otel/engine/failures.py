@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent_otel.engine.content import digest, fields_of, parse_json
+from agent_otel.engine.content import MAX_PARSED_TEXT, digest, fields_of, parse_json
 from agent_otel.engine.turns import Plain
 
 RETURNED_ERROR = "tool_error"
@@ -17,7 +17,11 @@ MAX_MESSAGE = 400
 
 # "Errors: 0" and "Error-free" are no failures, and nor is prose that starts "error rates".
 _ERROR_TEXT = re.compile(r"\s{0,64}(?:(?:Error|ERROR)\b(?!-\w)|error\s?:)")
-_ERROR_FIELD = re.compile(r'"(?:error|isError|is_error)"|"ERROR"')
+_ERROR_FIELD = re.compile(r'"(?:error|isError|is_error)"|"E(?:rror|RROR)"')
+_LEADING_ERROR_FIELD = re.compile(
+    r'\s*\{\s*"(?:error"\s*:\s*(?:"[^"]|\{\s*"|true)|(?:isError|is_error)"\s*:\s*true)'
+)
+_STATUS_CODE = re.compile(r"(?i:http|status|code|error)\W{1,3}([45]\d\d)\b")
 _VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`|\b[\w-]*\d[\w.-]*""")
 _UNKNOWN_TOOL_TEXT = re.compile(
     r"(?:unknown|unrecogni[sz]ed|no such) tool|is not a valid tool"
@@ -35,8 +39,10 @@ def is_error_result(result: Any) -> bool:
     if issubclass(type(result), str):
         if _ERROR_TEXT.match(result):
             return True
-        if result[:16].lstrip()[:1] != "{" or not _ERROR_FIELD.search(result, 0, 16_000):
+        if result[:16].lstrip()[:1] != "{" or not _ERROR_FIELD.search(result, 0, MAX_PARSED_TEXT):
             return False
+        if len(result) > MAX_PARSED_TEXT:
+            return _LEADING_ERROR_FIELD.match(result) is not None
         result = parse_json(result)
     fields = fields_of(result)
     if fields is None:
@@ -52,7 +58,7 @@ def is_error_result(result: Any) -> bool:
 
 def _has_value(error: Any) -> bool:
     kind = type(error)
-    if kind is float:
+    if issubclass(kind, float):
         return False  # a measurement, such as a fit's residual
     return bool(error) if issubclass(kind, (str, int, dict, list, tuple)) else True
 
@@ -77,12 +83,13 @@ def fault_in(message: str) -> str | None:
 
 
 def failure_digest(error_type: str, message: str, arguments: Mapping[str, Plain]) -> int:
-    """Equal for failures whose messages differ only in numbers, quotations and echoed arguments."""
+    """Equal for messages that differ only in quotations, echoed arguments and incidental numbers."""
     message = message[:MAX_MESSAGE]
     for value in arguments.values():
         if isinstance(value, str) and value and value in message:
             message = _without_word(message, value)
-    return digest(error_type + "".join(_VARYING.sub("", message).split()))
+    status = _STATUS_CODE.search(message) if "4" in message or "5" in message else None
+    return digest(error_type + (status[1] if status else "") + "".join(_VARYING.sub("", message).split()))
 
 
 def _without_word(message: str, word: str) -> str:

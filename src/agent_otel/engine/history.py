@@ -8,6 +8,8 @@ from agent_otel.engine.turns import ToolCall, build
 
 KEPT_CALLS = 20
 KEPT_REPLIES = 10
+CANCELLED = -1
+"""The `failure` of a call that was cancelled."""
 
 
 class PastCall(NamedTuple):
@@ -44,7 +46,7 @@ def key_digest(key: str | None) -> int | None:
 
 def watched(calls: Iterable[ToolCall]) -> list[ToolCall]:
     """The calls that can be part of a loop."""
-    return [call for call in calls if not (call.polling or call.interrupted)]
+    return [call for call in calls if not call.polling and (not call.interrupted or call.cancelled)]
 
 
 def as_past(earlier: tuple[PastCall, ...], calls: Iterable[ToolCall]) -> list[PastCall]:
@@ -57,6 +59,7 @@ def as_past(earlier: tuple[PastCall, ...], calls: Iterable[ToolCall]) -> list[Pa
             batch += 1
         if call.ended is not None and (batch_ended is None or call.ended > batch_ended):
             batch_ended = call.ended
+        failure = CANCELLED if call.interrupted else call.failure
         key = None if call.key is None else digest(call.key)
-        past.append(build(PastCall, (call.name, key, call.identity, call.failure, batch)))
+        past.append(build(PastCall, (call.name, key, call.identity, failure, batch)))
     return past

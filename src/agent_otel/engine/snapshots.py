@@ -12,9 +12,11 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from agent_otel.engine.content import clean_name, digest
-from agent_otel.engine.conversations import MAX_LANES, Conversation, Sequence
-from agent_otel.engine.episodes import MAX_JOBS, Episodes, Job, OpenEpisode
+from agent_otel.engine.conversations import MAX_LANES, Conversation
+from agent_otel.engine.episodes import Episodes, OpenEpisode
 from agent_otel.engine.history import KEPT_CALLS, KEPT_REPLIES, PastCall
+from agent_otel.engine.retries import MAX_JOBS, Job
+from agent_otel.engine.sequences import Sequence
 
 PREFIX = "ao1."
 MAX_BYTES = 2_000_000

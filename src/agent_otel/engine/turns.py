@@ -54,6 +54,12 @@ class ToolCall(NamedTuple):
     """Time spent in the tool itself, without nested work and pauses."""
     interrupted: bool = False
     """Cancelled or never answered: neither a failure nor a success."""
+    argument_size: int = 0
+
+    @property
+    def cancelled(self) -> bool:
+        """It ran and was stopped, as by a time-out, where an unanswered call was never seen to run."""
+        return self.interrupted and self.ended is not None
 
     @property
     def succeeded(self) -> bool:
@@ -120,6 +126,8 @@ class Turn(NamedTuple):
     """Known only for a turn that ran in parallel with another of the same agent."""
     input_tokens: int | None = None
     output_tokens: int | None = None
+    chunks: int = 0
+    """How many items a generator yielded."""
     workflow: str | None = None
     caller: str | None = None
     """The agent inside whose turn this one ran."""

@@ -32,7 +32,9 @@ class Counts:
         self.agents = Labels(100, overflowed)
         self.workflows = Labels(20, overflowed)
         self._tools = Labels(200, overflowed)
-        self._unknown_tools = Labels(10, lambda: None)  # apart, so that they cannot crowd out real tools
+        # Apart, so that invented names cannot crowd out tools that have ever worked.
+        self._unknown_tools = Labels(10, lambda: None)
+        self._failing_tools = Labels(50, overflowed)
         self._error_types = Labels(50, overflowed)
         self._signal_names = Labels(50, overflowed, DEFAULT_DETECTORS)
         self._evidence = Labels(20, overflowed, _EVIDENCE)
@@ -78,7 +80,10 @@ class Counts:
             self.signals.add((agent, self._signal_names[signal]))
 
     def add_call(self, agent: str, call: ToolCall) -> None:
-        tool = (self._unknown_tools if call.fault == UNKNOWN_TOOL else self._tools)[call.name]
+        if call.error is None or call.name in self._tools:
+            tool = self._tools[call.name]
+        else:
+            tool = (self._unknown_tools if call.fault == UNKNOWN_TOOL else self._failing_tools)[call.name]
         self.tool_calls.add((agent, tool, call.error and self._error_types[call.error]))
 
     def add_event(self, event: EpisodeEvent) -> Series | None:

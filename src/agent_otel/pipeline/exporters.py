@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ _PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
 _CLASSES: dict[Signal, tuple[str, str]] = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
-    "logs": ("_log_exporter", "OTLPLogExporter"),
+    "logs": ("log_exporter", "OTLPLogExporter"),
 }
 
 
@@ -61,7 +62,10 @@ def _otlp(signal: Signal) -> Callable[[], Any]:
     if endpoint and transport == "http" and not _is_http_url(endpoint):
         raise ValueError(f"{variable} must be an http:// or https:// URL, such as http://localhost:4318")
     module, name = _CLASSES[signal]
-    return partial(getattr(import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module}"), name))
+    package = f"opentelemetry.exporter.otlp.proto.{transport}"
+    if find_spec(f"{package}.{module}") is None:  # the log exporter was private before 1.46
+        module = f"_{module}"
+    return partial(getattr(import_module(f"{package}.{module}"), name))
 
 
 def _is_http_url(text: str) -> bool:

@@ -59,6 +59,8 @@ class GaugeSource(Protocol):
     def open_episodes(self) -> Mapping[str, Sequence[int]]:
         """For each known agent, the length in turns of each open episode."""
 
+    def longest_suspended(self) -> Mapping[str, int]: ...
+
     def readings(self) -> Sequence[Reading]: ...
 
 
@@ -80,13 +82,11 @@ class Instruments:
         for name, (unit, description, labels) in _COUNTERS.items():
             read = partial(_read_totals, getattr(self.counts, name), [AGENT, *labels])
             meter.create_observable_counter(_key(name), [read], unit, description)
-        for name, unit, description, summary in (
-            ("open_episodes", "{episode}", "Episodes open now.", len),
-            ("longest_open_episode", "{turn}", "The longest open episode.", partial(max, default=0)),
+        for name, read_episodes, unit, description in (
+            ("open_episodes", self._read_open, "{episode}", "Episodes open now."),
+            ("longest_open_episode", self._read_longest, "{turn}", "The longest open episode."),
         ):
-            meter.create_observable_gauge(
-                _key(name), [partial(self._read_episodes, summary)], unit, description
-            )
+            meter.create_observable_gauge(_key(name), [read_episodes], unit, description)
         for name, (unit, description, points) in _STABILITY_GAUGES.items():
             meter.create_observable_gauge(
                 _key(name), [partial(self._read_stability, points)], unit, description
@@ -110,10 +110,15 @@ class Instruments:
     def after_fork(self) -> None:
         self.counts.drop_lock = threading.RLock()
 
-    def _read_episodes(self, summary: Callable[[Any], int], _: CallbackOptions) -> Iterator[Observation]:
+    def _read_open(self, _: CallbackOptions) -> Iterator[Observation]:
+        for agent, lengths in self.source.open_episodes().items() if self.source else ():
+            yield Observation(len(lengths), {AGENT: agent})
+
+    def _read_longest(self, _: CallbackOptions) -> Iterator[Observation]:
         if (source := self.source) is not None:
+            suspended = source.longest_suspended()
             for agent, lengths in source.open_episodes().items():
-                yield Observation(summary(lengths), {AGENT: agent})
+                yield Observation(max([suspended.get(agent, 0), *lengths]), {AGENT: agent})
 
     def _read_stability(
         self, points: Callable[[Reading], _Points], _: CallbackOptions

@@ -58,7 +58,7 @@ class Installation:
             self.processor._fresh_meter_provider = self._own_metrics.rebuild
         self._attach(self._tracing)
         if self._own_tracing is not None:
-            providers.lend_globally(self._own_tracing)
+            self._own_tracing.lend()
             self.processor._recorder.chores.append(self._join_late_provider)
 
     def flush(self, timeout: float) -> bool:
@@ -74,7 +74,7 @@ class Installation:
         deadline = time.monotonic() + timeout
         self.processor._close(timeout / 2)
         if self._own_tracing is not None:
-            providers.take_back(self._own_tracing)
+            self._own_tracing.take_back()
         steps = [
             getattr(self._tracing, "shutdown" if self._own_tracing else "force_flush", lambda: None),
             getattr(self._metrics(), "shutdown" if self._own_metrics else "force_flush", lambda: None),
@@ -181,7 +181,10 @@ def _keeps_earlier_set_up(arguments: tuple[Any, ...]) -> bool:
 
 
 def flush(timeout: float = 10.0) -> bool:
-    """Exports everything so far, and keeps episodes open. Returns False if time ran out first."""
+    """Exports everything so far, and keeps episodes open. Returns False if time ran out first.
+
+    True does not mean that the backend accepted the data; the exporters log a refusal.
+    """
     if (installation := _state.installation) is not None:
         return installation.flush(timeout)
     return not isinstance(recorder := process.recorder, LiveRecorder) or recorder.flush(timeout)

@@ -4,15 +4,14 @@ import os
 from collections.abc import Sequence
 from importlib.metadata import entry_points
 
-from opentelemetry import trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource, ServiceInstanceIdResourceDetector
-from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import Sampler
 
 from agent_otel.pipeline.exporters import ForkSafeMetricExporter, ForkSafeSpanExporter, exporter_factories
+from agent_otel.pipeline.lending import LentTracerProvider
 from agent_otel.pipeline.sampler import RecordingSampler
 
 SPAN_QUEUE = 8_192
@@ -24,9 +23,9 @@ def build_resource(service_name: str | None, joined: Resource | None = None) -> 
     return Resource.create(named) if joined is None else joined.merge(Resource(named))
 
 
-def build_tracer_provider(resource: Resource) -> TracerProvider:
+def build_tracer_provider(resource: Resource) -> LentTracerProvider:
     sampler, factories = RecordingSampler(_sampler()), exporter_factories("traces")
-    provider = TracerProvider(sampler, resource, shutdown_on_exit=False)
+    provider = LentTracerProvider(sampler, resource, shutdown_on_exit=False)
     queue = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else SPAN_QUEUE
     for factory in factories:
         provider.add_span_processor(BatchSpanProcessor(ForkSafeSpanExporter(factory), queue))
@@ -83,20 +82,3 @@ def _number(variable: str, least: float, most: float, expected: str) -> float | 
     except ValueError:
         pass
     raise ValueError(f"{variable} must be {expected}, not {text!r}")
-
-
-def lend_globally(provider: TracerProvider) -> None:
-    """Makes ours the global tracer provider, until the application sets its own.
-
-    `set_tracer_provider` works once per process. Using that up would silently cut off an
-    application or a vendor that sets up after us, so we write the variable behind it instead.
-    """
-    if hasattr(trace, "_TRACER_PROVIDER"):
-        trace._TRACER_PROVIDER = provider
-    else:
-        trace.set_tracer_provider(provider)
-
-
-def take_back(provider: TracerProvider) -> None:
-    if getattr(trace, "_TRACER_PROVIDER", None) is provider:
-        trace._TRACER_PROVIDER = None

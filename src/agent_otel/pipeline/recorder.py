@@ -17,7 +17,7 @@ from agent_otel.engine.core import NO_ADVICE, Advice, Engine
 from agent_otel.engine.events import ConversationState, EpisodeEvent, Verdict
 from agent_otel.engine.stability.results import Reading, Record, Window
 from agent_otel.engine.turns import Place, ToolCall, Turn
-from agent_otel.pipeline.faults import log_fault
+from agent_otel.pipeline.faults import is_deadline, log_fault
 from agent_otel.pipeline.hooks import Event, Hooks
 from agent_otel.pipeline.instruments import Instruments
 from agent_otel.pipeline.labels import OVERFLOW, Series
@@ -27,6 +27,8 @@ from agent_otel.pipeline.worker import Worker
 from agent_otel.tracing.runtime import warn_once
 
 SWEEP_BATCH = 500
+SUSPENDED_SECONDS = 120
+MAX_SUSPENDED_TURNS = 100
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -81,6 +83,8 @@ class LiveRecorder:
             settings.detectors, settings.episodes, run=os.urandom(6).hex(), fault=self.user_fault
         )
         self._counts = instruments.counts
+        self._suspended: dict[tuple[str, int], float] = {}
+        """When each agent last handed over an open episode of each length."""
         self._known_agents: dict[str, str] = {}
         self.scoring = scoring or Scoring(
             baseline=settings.baseline,
@@ -189,7 +193,7 @@ class LiveRecorder:
 
     def fault(self, where: str) -> None:
         self.dropped("internal_error")
-        if self.settings.strict:
+        if self.settings.strict or is_deadline(self.control_flow):
             raise  # the exception that the caller is handling
         log_fault(f"a fault of its own in {where}")
 
@@ -203,6 +207,12 @@ class LiveRecorder:
             if (episode := sequence.episodes.open) is not None:
                 lengths.setdefault(self._known_agents.get(episode.agent, OVERFLOW), []).append(episode.turns)
         return lengths
+
+    def longest_suspended(self) -> Mapping[str, int]:
+        """An application that suspends after every turn holds no open episode, yet can be stuck."""
+        since = self.clock() - SUSPENDED_SECONDS
+        recent = [key for key, when in self._suspended.copy().items() if when >= since]
+        return dict(sorted(recent))
 
     def readings(self) -> Sequence[Reading]:
         return self.scoring.readings()
@@ -378,4 +388,6 @@ class LiveRecorder:
     def _count_handovers(self, lanes: dict[str, Any], direction: str) -> None:
         for sequence in lanes.values():
             if (episode := sequence.episodes.open) is not None:
-                self._counts.add_handover(self._label(episode.agent), direction)
+                self._counts.add_handover(agent := self._label(episode.agent), direction)
+                if direction == "out":
+                    self._suspended[agent, min(episode.turns, MAX_SUSPENDED_TURNS)] = self.clock()

@@ -63,14 +63,23 @@ def claim_lane(turn: "TurnScope", holder: Scope, outer_lane: str) -> str:
         holder.lanes = {}
     me = turn.agent, strand()
     usual = [holder.lanes[me]] if me in holder.lanes else []
-    for lane in chain(usual, [first], (f"{first}#{number}" for number in count(2))):
+    # Remembering how far the last search got keeps a wide fan-out linear.
+    for number in chain([-1] * len(usual), [1], count(claims.get(("searched", first), 2))):
+        lane = usual[0] if number < 0 else first if number == 1 else f"{first}#{number}"
         owner = claims.setdefault(("held", lane), holder)
         if not owner.open:
             owner = claims["held", lane] = holder
         if owner is holder and claims.setdefault(("busy", lane), turn.token) is turn.token:
             break
+    if number > 1:
+        claims["searched", first] = number + 1
     holder.lanes[me] = holder.lanes[lane] = lane
     return lane
+
+
+def free_lane(claims: dict[Hashable, Any], claim: str, lane: str) -> None:
+    claims.pop((claim, lane), None)
+    claims.pop(("searched", lane.rpartition("#")[0]), None)
 
 
 def release_lanes(holder: Scope) -> None:
@@ -78,5 +87,5 @@ def release_lanes(holder: Scope) -> None:
         claims = holder.turn.claims
         for lane in list(holder.lanes.values()):
             if claims.get(("held", lane)) is holder:
-                claims.pop(("held", lane), None)
+                free_lane(claims, "held", lane)
     holder.lanes = None

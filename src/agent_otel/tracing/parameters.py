@@ -2,19 +2,20 @@
 
 import inspect
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
-from agent_otel.engine.content import clean_name
+from agent_otel.engine.content import clean_name, digest
 from agent_otel.tracing.runtime import warn_once
 
 # What frameworks inject differs on every call and says nothing of what the model asked for.
-_INJECTED = frozenset({"self", "cls", "ctx", "run_context", "tool_context", "run_manager"})
+_INJECTED_NAMES = frozenset({"ctx", "run_context", "tool_context", "run_manager"})
 _INJECTED_TYPES = ("RunContext", "ToolContext", "ToolRuntime", "RunnableConfig", "Injected")
 MAX_ARGUMENTS = 400
 
 
 class Parameters:
-    __slots__ = ("_injected", "_positional", "_signature")
+    __slots__ = ("_injected", "_maybe_injected", "_positional", "_signature", "is_method")
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
@@ -26,10 +27,11 @@ class Parameters:
             p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
         self._injected = [
-            p.name
-            for p in declared
-            if p.name in _INJECTED or any(t in str(p.annotation) for t in _INJECTED_TYPES)
+            p.name for p in declared if any(kind in str(p.annotation) for kind in _INJECTED_TYPES)
         ]
+        self._injected += [name for name in self._positional[:1] if name in ("self", "cls")]
+        self._maybe_injected = [p.name for p in declared if p.name in _INJECTED_NAMES]
+        self.is_method = self._positional[:1] == ["self"]
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = dict(zip(self._positional, args, strict=False))
@@ -39,6 +41,9 @@ class Parameters:
             named.update(kwargs)
         for name in self._injected:
             named.pop(name, None)
+        for name in self._maybe_injected:
+            if type(named.get(name)) not in (str, int, list, dict):
+                named.pop(name, None)
         return named
 
     def reject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -57,6 +62,15 @@ class Parameters:
             raise ValueError(
                 f"{setting} must name one of the parameters ({', '.join(declared)}), not {name!r}"
             )
+
+
+def owner_digest(instance: object) -> int | None:
+    """Tells `Host("a").ping` from `Host("b").ping`. Only texts count, since numbers are often counters."""
+    try:
+        fields = object.__getattribute__(instance, "__dict__")
+        return digest("\n".join([text[:128] for text in islice(fields.values(), 16) if type(text) is str]))
+    except (AttributeError, RuntimeError):
+        return None
 
 
 def function_name(function: Any) -> str:

@@ -29,7 +29,7 @@ class ConversationRef(NamedTuple):
 class Scope:
     """A conversation block, a turn or a tool call. No method lets a fault out, except in strict mode."""
 
-    __slots__ = ("context", "conversation", "excluded", "lanes", "open", "parent", "stand_in", "turn")
+    __slots__ = ("context", "conversation", "lanes", "open", "parent", "stand_in", "turn")
 
     context: Context
     """The context in which the body runs; `ENDED` afterwards."""
@@ -39,8 +39,6 @@ class Scope:
         self.conversation: ConversationRef | None = parent.conversation if parent else None
         self.turn: TurnScope | None = parent.turn if parent else None
         self.open = True
-        self.excluded = 0.0
-        """Seconds that were not this scope's own: nested work, pauses, a generator's consumer."""
         self.lanes: dict[Hashable, str] | None = None
         """The lanes held for agents called directly inside."""
         self.stand_in: Callable[..., Any] | None = None

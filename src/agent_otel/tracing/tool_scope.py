@@ -215,12 +215,15 @@ class ToolScope(TracedScope, ToolHandle):
         if not self.is_shell:
             return None
         # Raised by the dispatching code itself, as in `TOOLS[name](**arguments)`, not by a tool that it ran.
-        if error.__traceback__ is not None and error.__traceback__.tb_next is None:
-            if isinstance(error, KeyError) and type(error.args[0] if error.args else None) is str:
-                return failures.UNKNOWN_TOOL if error.args[0] == self.spec.name else None
-            if isinstance(error, TypeError):
-                return failures.fault_in(failures.exception_message(error))
-        return None
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            return None
+        message = failures.exception_message(error)
+        looked_up = (
+            message if isinstance(error, KeyError) else error.name if type(error) is AttributeError else None
+        )
+        if looked_up == self.spec.name or message == "'NoneType' object is not callable":
+            return failures.UNKNOWN_TOOL
+        return failures.fault_in(message)
 
     def _deliver(self, call: ToolCall) -> None:
         turn = self.turn

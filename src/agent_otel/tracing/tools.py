@@ -9,7 +9,7 @@ from opentelemetry.context import Context
 from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments
 from agent_otel.engine.checks import check_callable, check_name
 from agent_otel.engine.content import Copy, clean_name
-from agent_otel.tracing.parameters import Parameters, function_name, lenient_name
+from agent_otel.tracing.parameters import Parameters, function_name, lenient_name, owner_digest
 from agent_otel.tracing.runtime import Recorder, recorder_in
 from agent_otel.tracing.schemas import block_schema_test, schema_test
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope, scope_in
@@ -77,6 +77,8 @@ class ToolBlock(Block[ToolHandle]):
             recorder: Recorder, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
         ) -> Scope | None:
             arguments = read_arguments(parameters.named(args, kwargs))
+            if parameters.is_method and args:
+                arguments = arguments._replace(owner=owner_digest(args[0]))
             shell = scope_in(context)
             scope: Scope | None
             if (
@@ -179,6 +181,6 @@ def tool(
         is_error: Takes the result and says whether it is a failure, in place of the usual rules.
         schema: What the result must fit: a JSON Schema, a type or a predicate.
     """
-    if first is None or isinstance(first, str):
+    if first is None or isinstance(first, (str, int, float, list, dict)):  # whatever a model gave as a name
         return ToolBlock(first if name is None else name, arguments, polling, key, target, is_error, schema)
     return ToolBlock(name, arguments, polling, key, target, is_error, schema)(first)

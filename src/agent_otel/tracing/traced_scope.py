@@ -1,7 +1,6 @@
 """What turns and tool calls share: a span, a stopwatch and the text of a stream."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from zlib import crc32
 
 from opentelemetry.context import Context, get_current
@@ -12,6 +11,8 @@ from agent_otel.engine.replies import MAX_REPLY_TEXT
 from agent_otel.tracing.lanes import release_lanes
 from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope, scope_in
+
+MAX_INTERVALS = 512
 
 # Knowing the key saves a second copy of the context for every span.
 (_SPAN_KEY,) = set_span_in_context(INVALID_SPAN, Context())
@@ -36,7 +37,7 @@ class Stream:
 
 
 class TracedScope(Scope):
-    __slots__ = ("_suspended_at", "recorder", "span", "started", "stream")
+    __slots__ = ("_elsewhere", "_suspended_at", "chunks", "excluded", "recorder", "span", "started", "stream")
 
     span: Span
     started: float
@@ -45,9 +46,28 @@ class TracedScope(Scope):
         Scope.__init__(self, parent)
         self.recorder = recorder
         self.stream: Stream | None = None
+        self.chunks = 0
+        self.excluded = 0.0
+        """Seconds that were not this scope's own: nested work, pauses, a generator's consumer."""
+        self._elsewhere: list[tuple[float, float]] = []
         self._suspended_at: float | None = None
 
+    def exclude(self, started: float, ended: float) -> None:
+        """Spans of time are kept, not added up, because tools run side by side."""
+        self._elsewhere.append((started, ended))
+        if len(self._elsewhere) > MAX_INTERVALS:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        intervals, self._elsewhere = sorted(self._elsewhere), []
+        reached = self.started
+        for started, ended in intervals:
+            if ended > reached:
+                self.excluded += ended - (started if started > reached else reached)
+                reached = ended
+
     def suspend(self, item: object) -> None:
+        self.chunks += 1
         if type(item) is str:
             self.stream = self.stream or Stream()
             self.stream.add(item)
@@ -55,7 +75,7 @@ class TracedScope(Scope):
 
     def resume(self) -> None:
         if self._suspended_at is not None:
-            self.excluded += self.recorder.clock() - self._suspended_at
+            self.exclude(self._suspended_at, self.recorder.clock())
             self._suspended_at = None
 
     def _start(self, name: str, attributes: Mapping[str, str], context: Context) -> None:
@@ -76,7 +96,9 @@ class TracedScope(Scope):
         if self.lanes:
             release_lanes(self)
         if (outer := timed(self.parent)) is not None:
-            outer.excluded += ended - self.started
+            outer.exclude(self.started, ended)
+        if self._elsewhere:
+            self._add_up()
         return ended, max(0.0, ended - self.started - self.excluded)
 
     def _end_span(self) -> None:
@@ -94,13 +116,26 @@ def timed(scope: Scope | None) -> TracedScope | None:
     return scope
 
 
-@contextmanager
-def paused(fallback: TracedScope) -> Iterator[None]:
-    """Takes the block's time off the clock of the innermost turn or tool call."""
-    context = get_current()
-    scope = (timed(scope_in(context)) if fallback.encloses(context) else None) or fallback
-    started = scope.recorder.clock()
-    try:
-        yield
-    finally:
-        scope.excluded += scope.recorder.clock() - started
+class Pause:
+    """Takes a block's time off the clock of the innermost turn or tool call. Sync or async."""
+
+    __slots__ = ("_scope", "_started", "_turn")
+
+    def __init__(self, turn: TracedScope | None) -> None:
+        self._turn = self._scope = turn
+
+    def __enter__(self) -> None:
+        if self._turn is not None:
+            context = get_current()
+            self._scope = (timed(scope_in(context)) if self._turn.encloses(context) else None) or self._turn
+            self._started = self._turn.recorder.clock()
+
+    def __exit__(self, *_: object) -> None:
+        if self._scope is not None:
+            self._scope.exclude(self._started, self._scope.recorder.clock())
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()

@@ -2,8 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never
 
 from opentelemetry.context import Context
 
@@ -16,10 +15,10 @@ from agent_otel.engine.replies import data_reply, message_reply, read_message, t
 from agent_otel.engine.turns import Mark, Place, Reply, ToolCall, Turn
 from agent_otel.tracing import attributes, content_gate, reports
 from agent_otel.tracing.control_flow import Flow, flow_of
-from agent_otel.tracing.lanes import claim_lane, implied_conversation
+from agent_otel.tracing.lanes import claim_lane, free_lane, implied_conversation
 from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.scopes import ConversationRef, open_turn_in, scope_in
-from agent_otel.tracing.traced_scope import TracedScope, paused, timed
+from agent_otel.tracing.traced_scope import Pause, TracedScope, timed
 
 MAX_CALLS = 1000
 MAX_MARKS = 16
@@ -52,12 +51,13 @@ class TurnHandle:
         handoff_to: str | None = None,
         overridden: bool | None = None,
         violations: str | Iterable[str] | None = None,
+        **misspelt: Never,
     ) -> None:
         """Tells the stability index what it cannot observe. `outcome` may come after the turn has ended."""
 
-    def paused(self) -> AbstractContextManager[None]:
+    def paused(self) -> Pause:
         """A block spent waiting for a person. Its time does not count as latency."""
-        return nullcontext()
+        return Pause(None)
 
 
 NO_TURN = TurnHandle()
@@ -182,8 +182,8 @@ class TurnScope(TracedScope, TurnHandle):
             if value is not None and (self.open or name == "outcome" or self._accepts(f"report({name}=...)")):
                 self._report(name, value)
 
-    def paused(self) -> AbstractContextManager[None]:
-        return paused(self)
+    def paused(self) -> Pause:
+        return Pause(self)
 
     def add_call(self, call: ToolCall) -> None:
         self.calls.append(call)
@@ -267,19 +267,27 @@ class TurnScope(TracedScope, TurnHandle):
             return self._read_reply(self.stream.start)
         return text_reply(self.stream.start, length=self.stream.length)._replace(digest=self.stream.checksum)
 
+    def _in_answer_to(self, reply: Reply, inputs: Callable[[], Mapping[str, object]] | None) -> Reply:
+        """A nested checker passes one thing after another in the same words, and is not looping."""
+        asked = self._input_digest if inputs is None else digest(repr(Copy(inputs()).value))
+        return reply._replace(digest=digest(f"{reply.digest} {asked}"))
+
     def _withdraw(self) -> None:
         self._inputs, self.turn = None, self.outer_turn
         self._live.running.remove(self.token)
         if self.lane != MAIN_LANE:
-            self.claims.pop(("busy", self.lane), None)
+            free_lane(self.claims, "busy", self.lane)
 
     def _finish(self, result: object, error: BaseException | None, flow: Flow | None) -> None:
         recorder = self.recorder
         try:
             ended, seconds = self._stop()
+            inputs = self._inputs
             self._withdraw()
             try:
                 reply = self._final_reply(result, flow)
+                if reply is not None and self.outer_turn is not None and not self.calls:
+                    reply = self._in_answer_to(reply, inputs)
             except Exception:
                 reply = None
                 recorder.fault("reading a reply")
@@ -301,6 +309,7 @@ class TurnScope(TracedScope, TurnHandle):
                 ended=ended,
                 seconds=seconds,
                 input_digest=self._input_digest,
+                chunks=self.chunks,
                 workflow=self.workflow,
                 caller=self.outer_turn.agent if self.outer_turn else None,
                 **self.facts,

@@ -90,7 +90,7 @@ def action_of(call: ToolCall, *, with_prose: bool = True) -> Action | None:
     kept = {
         name: hash(printed)
         for name, value in call.arguments.items()
-        if _INCIDENTAL.isdisjoint(_parts(name)) or name == call.target
+        if _INCIDENTAL.isdisjoint(_parts(name)) or name == call.target or name in _parts(call.name)
         if len(printed := repr(value)) <= MAX_DECISIVE_TEXT or with_prose or name == call.target
     }
     return Action(call.name, verb, call.target, tuple(kept), tuple(kept.values()))
@@ -106,7 +106,7 @@ def undoes(later: Action, earlier: Action) -> bool:
         )
     if later.tool != earlier.tool:
         same_target = not (new or old) or not set(later.values).isdisjoint(earlier.values)
-        return _opposed(later, earlier) and same_target and not differing
+        return related(later, earlier) and same_target and not differing
     if later.verb not in _OVERWRITES or later.names != earlier.names:
         return False
     if len(differing) == 2:  # a replacement made backwards
@@ -116,8 +116,16 @@ def undoes(later: Action, earlier: Action) -> bool:
     return (
         _names_one_of(differing[0], _STATES)
         or any(_names_one_of(name, _TARGETS) for name in new)
-        or (len(new) == 1 and later.verb in ("set", "switch", "select", "choose", "pick", "decide"))
+        or (len(new) == 1 and later.verb in ("set", "select", "choose", "pick", "decide"))
     )
+
+
+def related(one: Action, other: Action) -> bool:
+    """The same tool, or opposites such as `add_item` and `remove_item`, but not `remove_label`."""
+    if one.tool == other.tool:
+        return True
+    nouns = [set(_parts(action.tool)) - {action.verb, "to", "from"} for action in (one, other)]
+    return _opposed(one, other) and (not all(nouns) or not nouns[0].isdisjoint(nouns[1]))
 
 
 def _opposed(one: Action, other: Action) -> bool:

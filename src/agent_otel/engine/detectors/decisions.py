@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from agent_otel.engine.checks import check_callable, check_count
-from agent_otel.engine.detectors.actions import Action, action_of, undoes, verb_of
+from agent_otel.engine.detectors.actions import Action, action_of, related, undoes, verb_of
 from agent_otel.engine.events import Signal
 from agent_otel.engine.history import History
 from agent_otel.engine.turns import Turn
@@ -58,6 +58,8 @@ class Contradiction:
         for _, earlier in reversed(recent):
             if earlier == action:
                 return next((other.tool for other in between if undoes(other, action)), None)
+            if not (related(earlier, action) or (earlier.target and action.target)):
+                return None  # start, stop, edit, start: the edit is a reason to go back
             between.append(earlier)
         return None
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from agent_otel.engine.checks import check_count, check_number
+from agent_otel.engine.detectors.tables import learned
 from agent_otel.engine.events import Signal
 from agent_otel.engine.history import History
 from agent_otel.engine.turns import Turn
 
 KEPT_SAMPLES = 200
 REFIT_EVERY = 10
-MAX_TIMINGS = 256
 CHARACTERS_PER_TOKEN = 4
 FIXED_COST = 200
 """The wait for a first token, as a length of output in characters."""
@@ -54,27 +54,20 @@ class LatencySpike:
         check_count("warm_up", self.warm_up, 3, KEPT_SAMPLES)
 
     def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
-        timings = history.agent_notes.get(self)
-        if timings is None:
-            timings = history.agent_notes[self] = {}
+        timings = learned(self, history, _Timings)
         signals = []
         for call in turn.calls:
-            if call.seconds is not None and call.succeeded and not call.polling:
-                if spike := self._spike(timings, (call.name, call.key), call.seconds, call.size):
+            if call.seconds is not None and call.error is None and not call.polling:
+                known = timings[call.name if call.key is None else call.job]
+                if spike := self._spike(known, call.seconds, call.size, not call.interrupted):
                     signals.append(Signal(self.signal, f"The tool {call.name} {spike}.", call.name))
-        if turn.seconds is not None and turn.error is None and not turn.interrupted:
-            if spike := self._spike(timings, None, turn.seconds, _output_size(turn)):
+        if turn.seconds is not None and turn.error is None:
+            if spike := self._spike(timings[None], turn.seconds, _output_size(turn), not turn.interrupted):
                 signals.append(Signal(self.signal, f"The turn {spike}."))
         return signals
 
-    def _spike(
-        self, timings: dict[object, _Timings], source: object, seconds: float, size: int
-    ) -> str | None:
-        known = timings.get(source)
-        if known is None:
-            if len(timings) >= MAX_TIMINGS:
-                return None
-            known = timings[source] = _Timings()
+    def _spike(self, known: _Timings, seconds: float, size: int, finished: bool) -> str | None:
+        """Work that was cut short can be too slow already, but says nothing of how long it usually takes."""
         spike = None
         if seconds > self.floor_seconds and len(known.seconds) >= self.warm_up:
             if known.since_fit >= REFIT_EVERY:
@@ -83,16 +76,18 @@ class LatencySpike:
             limit = allowance * max(self.factor * known.median, min(2, self.factor) * known.slow)
             if seconds > max(limit, known.median + self.floor_seconds):
                 spike = f"took {seconds:.1f} s, against a usual {known.median:.1f} s"
-        known.seconds.append(seconds)
-        known.sizes.append(size)
-        known.since_fit += 1
+        if finished:
+            known.seconds.append(seconds)
+            known.sizes.append(size)
+            known.since_fit += 1
         return spike
 
 
 def _output_size(turn: Turn) -> int:
     """Each call stands for a further request to the model, in a turn that holds a whole tool loop."""
+    size = FIXED_COST * len(turn.calls)
     if turn.output_tokens is not None:
-        size = turn.output_tokens * CHARACTERS_PER_TOKEN
-    else:
-        size = 0 if turn.reply is None else turn.reply.length
-    return size + FIXED_COST * len(turn.calls)
+        return size + turn.output_tokens * CHARACTERS_PER_TOKEN
+    for call in turn.calls:
+        size += call.argument_size
+    return size + (turn.chunks * CHARACTERS_PER_TOKEN if turn.reply is None else turn.reply.length)

@@ -37,7 +37,7 @@ class Loop:
             return self._repeated_calls(turn, history)
         reply = turn.reply
         # Structured output repeats for good reason: many inputs share one classification.
-        if reply is None or reply.length < self.min_reply_length or reply.shape.kind == "object":
+        if reply is None or reply.length < self.min_reply_length or reply.shape.kind in ("object", "array"):
             return ()
         if reply.digest is None or (count := _like_replies(history.replies, reply.digest)) < self.repeats:
             return ()
@@ -57,6 +57,9 @@ class Loop:
                 continue
             everything = everything or [*history.calls, *as_past(history.calls, calls)]
             window = everything[: len(identities)][-KEPT_CALLS - 1 :]
+            if call.error is None and _has_new_work(everything, len(history.calls)):
+                # Looking the same thing up in every turn is a habit, as long as the turns get somewhere.
+                window = everything[len(history.calls) : len(identities)][-KEPT_CALLS - 1 :]
             if (count := _repeats_without_progress(window)) >= self.repeats:
                 signals[call.name] = Signal(self.signal, _describe(window, count), call.name)
         return list(signals.values())
@@ -81,10 +84,21 @@ def _repeats_without_progress(window: Sequence[PastCall]) -> int:
     for past in reversed(window):
         if past.identity == latest.identity:
             count += 1
-        elif latest.failure is None and past.failure is None and verb_of(past.name) is not None:
+        elif latest.failure is None and past.failure is None and _may_change(past, latest):
             if past.identity is None or identities.count(past.identity) == 1:
                 break
     return count
+
+
+def _may_change(past: PastCall, latest: PastCall) -> bool:
+    """Another job of a tool that has many, such as a shell, may be an edit."""
+    return verb_of(past.name) is not None or (past.key is not None and past.key != latest.key)
+
+
+def _has_new_work(calls: Sequence[PastCall], first_of_turn: int) -> bool:
+    identities = [past.identity for past in calls[-5 * KEPT_CALLS :]]
+    own = calls[first_of_turn:][-KEPT_CALLS:]
+    return any(past.failure is None and identities.count(past.identity) == 1 for past in own)
 
 
 def _describe(window: Sequence[PastCall], count: int) -> str:
@@ -116,10 +130,18 @@ class RetryLoop:
         signals = {}
         for call, past in zip(calls, as_past(history.calls, calls), strict=True):
             seen.append(past)
-            if call.error is not None and (count := _like_failures(seen[-KEPT_CALLS - 1 :])) >= self.failures:
-                reason = f"The tool {call.name} has failed in the same way {count} times."
+            if call.error is None and not (call.cancelled and _gave_up(turn)):
+                continue
+            if (count := _like_failures(seen[-KEPT_CALLS - 1 :])) >= self.failures:
+                how = "been cancelled" if call.error is None else "failed in the same way"
+                reason = f"The tool {call.name} has {how} {count} times."
                 signals[call.job] = failed_call(self.signal, call, reason)
         return list(signals.values())
+
+
+def _gave_up(turn: Turn) -> bool:
+    """A time-out cancels the call and leaves the turn running, with no faster call that won a race."""
+    return not turn.interrupted and not any(call.succeeded for call in turn.calls)
 
 
 def _like_failures(window: Sequence[PastCall]) -> int:

@@ -6,12 +6,13 @@ from typing import ClassVar
 
 from agent_otel.engine import failures
 from agent_otel.engine.checks import check_count
+from agent_otel.engine.content import NULL
 from agent_otel.engine.detectors.errors import failed_call
+from agent_otel.engine.detectors.tables import learned
 from agent_otel.engine.events import Signal
 from agent_otel.engine.history import History
 from agent_otel.engine.turns import Reply, Shape, Turn
 
-MAX_SHAPES = 256
 LAPSES_ACCEPTED_AFTER = 3
 
 
@@ -69,16 +70,18 @@ class SchemaMismatch:
         check_count("steady_after", self.steady_after, 2)
 
     def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
-        shapes = history.agent_notes.get(self)
-        if shapes is None:
-            shapes = history.agent_notes[self] = {}
+        shapes = learned(self, history, _UsualShape)
         signals = []
         for call in turn.calls:
             if call.fault == self.signal:
                 signals.append(
                     failed_call(self.signal, call, f"The result of {call.name} breaks its schema.")
                 )
-            elif call.shape is not None and self._is_unusual(shapes, (call.name, call.key), call.shape):
+            elif call.shape is None or call.shape is NULL:  # how a lookup says "not found"
+                continue
+            elif shapes[call.name if call.key is None else call.job].is_broken_by(
+                call.shape, self.steady_after
+            ):
                 reason = f"The result of {call.name} does not have its usual shape."
                 signals.append(failed_call(self.signal, call, reason))
         if turn.reply is not None and (problem := self._problem(shapes, turn.reply, turn)):
@@ -92,14 +95,6 @@ class SchemaMismatch:
             return "The reply breaks its schema."
         if reply.length == len(reply.text) and not reply.text.strip():
             return None if turn.calls or turn.handoff_to else "The reply was empty."
-        if reply.shape.kind != "unknown" and self._is_unusual(shapes, None, reply.shape):
+        if reply.shape.kind != "unknown" and shapes[None].is_broken_by(reply.shape, self.steady_after):
             return "The reply does not have its usual shape."
         return None
-
-    def _is_unusual(self, shapes: dict[object, _UsualShape], source: object, shape: Shape) -> bool:
-        usual = shapes.get(source)
-        if usual is None:
-            if len(shapes) >= MAX_SHAPES:
-                return False
-            usual = shapes[source] = _UsualShape()
-        return usual.is_broken_by(shape, self.steady_after)
