@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, TextIO
 
 from agent_otel.offline import text_files
@@ -39,7 +39,7 @@ class JsonRecords:
             if first == "[" and self._holds_records():
                 yield from self._elements()
             elif first in "{[":
-                yield self._line, self._take(in_array=False)
+                yield from self._record(in_array=False)
             else:
                 yield self._line, Broken("not valid JSON, or not an object")
                 self._skip_record()
@@ -58,29 +58,33 @@ class JsonRecords:
             return "\n" in self._text[self._at : _gap_end(self._text, self._at + 1)]
 
     def _elements(self) -> Iterator[tuple[int, Any]]:
-        opened, value = self._line, None
+        opened, whole = self._line, True
         self._move(self._at + 1)
         while (first := self._next_character()) not in ("]", ""):
-            line, value = self._line, self._take(in_array=True)
-            yield line, value
+            whole = yield from self._record(in_array=True)
         if first:
             self._move(self._at + 1)
-        elif not isinstance(value, Broken):
+        elif whole:
             yield self._line, Broken(f"the file is cut short: the array from line {opened} is never closed")
 
-    def _take(self, *, in_array: bool) -> Any:
+    def _record(self, *, in_array: bool) -> Generator[tuple[int, Any], None, bool]:
+        """Returns whether it could be decoded."""
         try:
             value, end = self._value(0)
         except InputError:
             raise
         except (ValueError, RecursionError) as error:
             reason, cut_short = self._explain(error)
-            if in_array and self._indent is None and not cut_short and self._rest_of_line_is_all():
-                raise InputError(f"{self._name}, line {self._line}: {reason}") from None
-            self._skip_record()
-            return Broken(reason)
-        self._move(end)
-        return value
+        else:
+            yield self._line, value
+            self._move(end)
+            return True
+        # Only a line of its own shows where an element ends, and how many would be lost with it.
+        if in_array and self._indent is None and not cut_short:
+            raise InputError(f"{self._name}, line {self._line}: {reason}")
+        yield self._line, Broken(reason)
+        self._skip_record()
+        return False
 
     def _value(self, offset: int) -> tuple[Any, int]:
         while True:
@@ -104,11 +108,6 @@ class JsonRecords:
         below = self._text.count("\n", self._at, error.pos)
         place = f"line {self._line + below}" if below else f"character {error.pos - self._at + 1}"
         return f"not valid JSON: {error.msg.removesuffix(' at')} at {place}", False
-
-    def _rest_of_line_is_all(self) -> bool:
-        """Whether the array goes on in this line only, where nothing shows the start of the next record."""
-        line_end = self._text.find("\n", self._at)
-        return line_end < 0 or self._text[self._at : line_end].rstrip().endswith("]")
 
     def _skip_record(self) -> None:
         """Goes to the next line that is indented no further, and is not the end of this record."""
