@@ -196,3 +196,16 @@ def test_a_copy_of_a_chosen_client_is_measured(model, captured):
     loop.ask("Hello.")
 
     assert len(captured.turns) == 1
+
+
+def test_anthropic_s_tool_runner(model, captured):
+    anthropic = pytest.importorskip("anthropic")
+    agent_otel.instrument()
+    client, tool = DRIVERS["anthropic"]()(model).target, anthropic.beta_tool(weather("Paris"))
+    model.script(*BASIC[:3])
+    with agent_otel.conversation("c"):
+        client.beta.messages.tool_runner(
+            model="scripted", max_tokens=9, messages=QUESTION, tools=[tool]
+        ).until_done()
+
+    assert outline(captured) == BASIC_TURNS[:3]

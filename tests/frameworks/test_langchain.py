@@ -261,3 +261,29 @@ def test_a_worker_started_by_one_run_does_not_mix_strangers(model, captured):
     detach(token)
 
     assert [turn.conversation for turn in captured.turns] == ["first", "first", "second"]
+
+
+@pytest.mark.parametrize("version", ["v2", "v3"])
+async def test_event_streams(model, captured, version):
+    model.script(*RETRY)
+    events = CreateAgent(model, [weather("Paris")]).target.astream_events(
+        said("?"), thread("c"), version=version
+    )
+    async for _ in await events if version == "v3" else events:
+        pass
+
+    assert outline(captured) == BASIC_TURNS[:3]
+    assert captured.records[2].reply.text == "Sunny in Paris."
+
+
+def test_a_batch_runs_its_conversations_on_threads(model, captured):
+    for city in ("Paris", "Rome"):
+        step = call("get_weather", city=city)
+        model.script(step, step, say("Sunny."), cue=city)
+    graph = CreateAgent(model, [weather("Paris", "Rome")]).target
+    graph.batch([said("Paris"), said("Rome")], [thread("p"), thread("r")])
+
+    assert sorted((episode.conversation, episode.rtd) for episode in captured.episodes) == [
+        ("p", 1),
+        ("r", 1),
+    ]

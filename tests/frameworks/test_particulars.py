@@ -248,3 +248,72 @@ def test_google_adk_long_running_tool_counts_when_it_is_answered(on, model, capt
     )
 
     assert outline(captured) == [(("get_weather",), 1), ((), 0)]
+
+
+def test_google_adk_with_a_model_that_gives_no_call_ids(on, model, captured):
+    driver = on("google_adk")
+    from google.adk.agents import LlmAgent
+    from google.adk.models import BaseLlm, LlmResponse
+    from google.adk.tools import FunctionTool
+    from google.genai.types import Content, Part
+
+    script = [[Part.from_function_call(name="get_weather", args={"city": "Rome"})], [Part(text="Sunny.")]]
+
+    class Scripted(BaseLlm):
+        async def generate_content_async(self, request, stream=False):
+            yield LlmResponse(content=Content(role="model", parts=script.pop(0)))
+
+    tool = FunctionTool(weather(), require_confirmation=True)
+    driver.serve(LlmAgent(name="support", model=Scripted(model="scripted"), tools=[tool]))
+    driver.ask("?")
+
+    assert driver.resume(True) == "Sunny."
+    assert outline(captured) == [(("get_weather",), 0), ((), 0)]
+
+
+def test_openai_agents_pause_inside_an_agent_used_as_a_tool(on, model, captured):
+    driver = on("openai_agents")
+    from agents import function_tool
+
+    inner = driver.agent("forecaster", tools=[function_tool(weather(), needs_approval=True)])
+    driver.target.tools.append(inner.as_tool("forecaster", "Forecasts."))
+    model.script(call("forecaster", input="Paris"), PARIS, say("Dry."), say("It is dry."))
+
+    assert driver.ask("?") is None
+    assert driver.resume(True) == "It is dry."
+    assert [turn.agent for turn in captured.turns] == ["forecaster"] * 2 + ["support"] * 2
+    assert outline(captured) == [(("get_weather",), 0), ((), 0), (("forecaster",), 0), ((), 0)]
+    assert not captured.events
+
+
+def test_a_pause_raised_by_the_tool_itself(on, model, captured):
+    def get_weather(ctx, city: str) -> str:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return "sunny"
+
+    driver = on("pydantic_ai")
+    from pydantic_ai import ApprovalRequired
+
+    driver.target.tool(get_weather)
+    model.script(PARIS, say("Sunny."))
+
+    assert (driver.ask("?"), driver.resume(True)) == (None, "Sunny.")
+    assert outline(captured) == [(("get_weather",), 0), ((), 0)]
+    assert not captured.events
+
+
+def test_a_strands_tool_that_pauses(on, model, captured):
+    driver = on("strands")
+    from strands import ToolContext, tool
+
+    @tool(context=True)
+    def get_weather(city: str, tool_context: ToolContext) -> str:
+        """Asks a person."""
+        return tool_context.interrupt("look")
+
+    driver.target.tool_registry.register_tool(get_weather)
+    model.script(PARIS, say("Sunny."))
+
+    assert (driver.ask("?"), driver.resume(True)) == (None, "Sunny.")
+    assert outline(captured) == [(("get_weather",), 0), ((), 0)]

@@ -7,6 +7,8 @@ from scenarios import BASIC_TURNS, PARIS, RETRY, outline, run_basic, together, w
 from scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, Step, call, say
 
 import agent_otel
+from agent_otel import evals
+from agent_otel.integrations.ledger import ledger_of
 
 MODES = pytest.mark.parametrize("mode", ["sync", "async", "stream"])
 
@@ -17,7 +19,7 @@ def instrumented():
 
 
 @MODES
-def test_basic(driver, model, captured, mode):
+def test_basic(driver, model, captured, mode, caplog):
     answers = run_basic(driver(model, [weather("Paris")]), mode)
 
     assert answers == ["Sunny in Paris.", "Sunny in Rome."]
@@ -32,6 +34,10 @@ def test_basic(driver, model, captured, mode):
     assert {(t.input_tokens, t.output_tokens) for t in captured.records} == {(INPUT_TOKENS, OUTPUT_TOKENS)}
     good = captured.records[1].calls[0]
     assert (good.arguments, good.result) == ({"city": "Paris"}, "sunny in Paris")
+    assert not ledger_of(captured._recorder).steps("conv-123")
+    assert not [
+        record for record in caplog.records if record.name.startswith(("opentelemetry", "agent_otel"))
+    ]
 
 
 def test_each_turn_span_holds_its_tool_spans(driver, model, captured):
@@ -308,6 +314,19 @@ def test_a_recovery_trial_s_stand_in_takes_the_tool_s_place(driver, model, captu
     assert (answer, given, ran) == ("Sunny in Paris.", ["Paris"], [True])
     assert outline(captured) == BASIC_TURNS[:3]
     assert captured.records[0].calls[0].error == ("TimeoutError" if fault == "raises" else "tool_error")
+
+
+def test_a_recovery_evaluation_runs_apart_from_production(driver, model, captured):
+    def make_agent():
+        model.script(*RETRY)
+        tool = weather()
+        return driver(model, [agent_otel.tool(tool) if driver.is_client else tool]).ask
+
+    recovery = evals.Recovery([evals.Task("Weather?", expect="Sunny")], faults=["tool_timeout"])
+    measures = evals.run(recovery, make_agent, export=False, progress=False).measures
+
+    assert (measures["injected"], measures["recovery_rate"], measures["attempts"]) == (1, 1, 1)
+    assert not captured.turns
 
 
 def test_one_agent_alone_and_undone(driver, model, captured):

@@ -110,12 +110,11 @@ def _updates(output: Any) -> list[Any]:
 def _tool_messages(output: Any) -> Iterator[Any]:
     """Those since the model last spoke, latest first."""
     for update in _updates(output):
-        messages = wire.field(update, "messages") or update
+        messages = update if (held := wire.field(update, "messages")) is None else held
         for message in reversed(messages[-wire.MAX_RECENT :] if isinstance(messages, list) else [messages]):
-            kind = wire.field(message, "type")
-            if kind in ("ai", "AIMessageChunk"):
+            if _is(message, "AIMessage"):
                 break
-            if kind == "tool" and not isinstance(message, dict):
+            if _is(message, "ToolMessage"):
                 yield message
 
 
