@@ -12,7 +12,7 @@ demo: $(RUNNABLE)
 	@$(PYTHON) -m agent_otel demo
 
 test: $(READY)
-	$(PYTHON) -m pytest --ignore=tests/backends --ignore=tests/frameworks
+	$(PYTHON) -m pytest --ignore=tests/backends --ignore=tests/frameworks --ignore=tests/install
 
 lint: $(READY)
 	$(VENV)/bin/ruff check

@@ -13,7 +13,8 @@ import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parent / "overhead"), str(Path(__file__).parents[1] / "tests")]
+sys.path.append(str(Path(__file__).parent / "overhead"))
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import workload
 

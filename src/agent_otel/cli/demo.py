@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import click
@@ -12,10 +13,13 @@ from rich.text import Text
 
 import agent_otel
 from agent_otel.cli.demo_agent import Conditions, SupportAgent
-from agent_otel.engine.events import EpisodeEvent
+from agent_otel.engine.events import EpisodeEvent, Verdict
 from agent_otel.engine.stability.results import Alert
+from agent_otel.engine.turns import Turn
+from agent_otel.offline.report_builder import ReportBuilder
 from agent_otel.pipeline import lifecycle
 from agent_otel.pipeline.exporters import has_endpoint
+from agent_otel.pipeline.hooks import Event
 from agent_otel.pipeline.options import sdk_is_disabled
 from agent_otel.pipeline.readback import Point, read_points, total
 from agent_otel.pipeline.recorder import LiveRecorder
@@ -49,14 +53,23 @@ _PHASES = (
 
 @click.command("demo")
 @click.option("--json", "as_json", is_flag=True, help="Print the final metrics as JSON, and nothing else.")
-def command(as_json: bool) -> None:
+@click.option(
+    "--html",
+    "page",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="agent-otel-demo.html",
+    show_default=True,
+    help="Where to write the report.",
+)
+def command(as_json: bool, page: Path) -> None:
     """Watch a simulated agent wobble, recover and drift. Needs no key, server or network."""
     console = Console(quiet=as_json, highlight=False, markup=False, soft_wrap=True)
     reader = InMemoryMetricReader()
     exporting = _configure(reader)
     recorder = cast("LiveRecorder", process.recorder)
-    events: list[object] = []
-    agent_otel.on_event(events.append, inline=True)
+    turns: list[tuple[Turn, Verdict]] = []
+    events: list[Event] = []
+    recorder.on_turn, recorder.on_event = lambda *judged: turns.append(judged), events.append
 
     console.print("agent-otel demo", style="bold")
     console.print(
@@ -69,14 +82,14 @@ def command(as_json: bool) -> None:
             f"  {'turns':>5}  {'recovered':>9}  {'mean RTD':>8}  Agent Stability Index", style="dim"
         )
         for until, conditions in phase.stretches:
+            told = len(events)
             for agent, met in zip(agents, (Conditions(), conditions), strict=True):
                 while agent.turns < until:
                     agent.converse(met)
             recorder.flush(timeout=10)
             console.print(_row(_summary(read_points(reader), DRIFTING)))
-            for line in _news(events, with_episodes=conditions.longest_outage > 1):
+            for line in _news(events[told:], with_episodes=conditions.longest_outage > 1):
                 console.print(line)
-            events.clear()
 
     points = read_points(reader)
     summaries = {agent.name: _summary(points, agent.name) for agent in agents}
@@ -85,8 +98,13 @@ def command(as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"agents": summaries, "points": [point._asdict() for point in points]}))
     delivered = agent_otel.shutdown(timeout=5)
+    try:
+        page.write_text(_report_page(turns, events), encoding="utf-8")
+        console.print(f"\nOpen {page} for the full report.")
+    except OSError as error:
+        click.echo(f"The report could not be written to {page}: {error.strerror}. Try --html.", err=True)
     if not exporting:
-        console.print("\nSet OTEL_EXPORTER_OTLP_ENDPOINT to send all this to your own backend as well.")
+        console.print("Set OTEL_EXPORTER_OTLP_ENDPOINT to send all this to your own backend as well.")
     elif not delivered:
         click.echo("The OTLP endpoint did not take the data in time. Is it running?", err=True)
 
@@ -108,6 +126,16 @@ def _configure(reader: InMemoryMetricReader) -> bool:
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     return has_endpoint("traces") or has_endpoint("metrics")
+
+
+def _report_page(turns: Sequence[tuple[Turn, Verdict]], events: Sequence[Event]) -> str:
+    builder = ReportBuilder()
+    for turn, verdict in turns:
+        # The simulation takes no time, so its clock would only mislead.
+        builder.add_turn(turn._replace(started=None, ended=None), verdict, turn.conversation)
+    for event in events:
+        builder.add_event(event)
+    return builder.build().to_html("Demo: two simulated support agents")
 
 
 def _summary(points: Sequence[Point], agent: str) -> dict[str, Any]:

@@ -196,7 +196,7 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
     try:
         fields = object.__getattribute__(value, "__dict__")
         extra = None if names is not None else object.__getattribute__(value, "__pydantic_extra__")
-        return {**fields, **dict(islice(extra.items(), MAX_NODES))} if extra else fields  # type: ignore[no-any-return]
+        return {**fields, **dict(islice(extra.items(), MAX_NODES))} if extra else fields
     except AttributeError:
         return {name: object.__getattribute__(value, name) for name in names or ()}
 

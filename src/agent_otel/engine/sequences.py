@@ -24,7 +24,8 @@ class Sequence:
         self.calls: tuple[PastCall, ...] = ()
         self.replies: tuple[int, ...] = ()
         self.notes: dict[Any, Any] = {}
-        self.calls_before_round, self.replies_before_round = self.calls, self.replies
+        self.calls_before_round: tuple[PastCall, ...] = ()
+        self.replies_before_round: tuple[int, ...] = ()
         self._round_ended: float | None = None
 
     def enter_round(self, turn: Turn) -> bool:
