@@ -1,3 +1,5 @@
+import random
+import re
 import threading
 
 import numpy as np
@@ -138,3 +140,47 @@ def test_state_stays_bounded(monkeypatch):
     assert (len(index.readings()), index.unscored) == (250, 1251)
     assert max(len(index._reader._trails), len(index._reader._nested)) == 100
     assert len(index._streams["agent", "busy"].closed) <= 300
+
+
+@pytest.mark.parametrize(
+    ("known", "now", "new"),
+    [
+        (("tool_error", "Error: no seats"), ("ValueError", "no seats"), False),
+        (("ValueError", ""), ("ValueError", "no seats"), False),
+        (("ValueError", "no seats"), ("ValueError", ""), False),
+        (("ValueError", "no seats"), ("ValueError", "disk full"), True),
+        (("ValueError", ""), ("TimeoutError", ""), True),
+        (("tool_error", "Error: no seats"), ("tool_error", "Error: disk full"), True),
+    ],
+    ids=["chat log then live", "trace then live", "live then trace", "message", "type", "returned"],
+)
+def test_a_failure_is_new_only_if_both_sides_could_show_that(known, now, new):
+    def turns(failure, first):
+        for number in range(first, first + 300):
+            error, message = failure if number % 3 == 0 else (None, None)
+            yield Turn(calls=(tool_call("book", error=error, message=message),)), Place(str(number), 0)
+
+    assert bool(alarms(observe([*turns(known, 0), *turns(now, 300)]))) == new
+
+
+def test_a_baseline_from_exported_spans_serves_the_live_agent(tmp_path):
+    desk = Desk(failures=0.3)
+    with testing.capture(detectors=[]) as captured:
+        serve(desk, 400)
+    (tmp_path / "spans.jsonl").write_text("\n".join(span.to_json(None) for span in captured.spans))
+    with testing.capture(baseline=Baseline.fit(tmp_path / "spans.jsonl"), detectors=[]) as captured:
+        serve(desk, 300, seed=1)
+    shown = {"decision_pathway", "tool_selection", "tool_sequencing", "error_patterns"}
+    assert {frozenset(window.dimensions) for window in windows(captured.events)} == {frozenset(shown)}
+    assert not alarms(captured.events)
+
+
+def test_a_rare_tool_that_takes_over_is_named():
+    def turns(share, first):
+        rng = random.Random(first)
+        for number in range(first, first + 300):
+            tool = "cancel_order" if rng.random() < share else rng.choice(["find", "track", "refund", "note"])
+            yield Turn(calls=(tool_call(tool),)), Place(str(number // 5), number % 5)
+
+    found = {alert.dimension: alert for alert in alerts(observe([*turns(0.04, 0), *turns(0.31, 300)]))}
+    assert re.search(r"cancel_order went from \d% to \d\d% of calls", found["tool_selection"].reason)

@@ -19,6 +19,7 @@ from agent_otel.engine.stability.norms import LOCKSTEP_FLOORS, SECOND_LOOK, Head
 CELL_NOISE = 0.7
 """The spread of a cell's squared error, over its mean. It is that of a sum of four squares."""
 LOCKSTEP_NOISE = 1.5
+LOCKSTEP_WANDER = 5
 WIDE_LOCKSTEP = 0.3
 """Words at a position are predicted far better than the choice of tool, which depends on the task."""
 CROWD_DOUBT = 2
@@ -109,7 +110,7 @@ class _Window:
         self.relative_error = self.error / max(norm.variance, 1e-9)
         # Doubts about the baseline itself, which no amount of traffic averages away.
         self.lasting_doubt = math.hypot(
-            norm.wander,
+            norm.wander * (1 + LOCKSTEP_WANDER * lockstep),
             LOCKSTEP_FLOORS * norm.feature.floor * lockstep,
             CROWD_DOUBT * norm.shared_error * (1 - 1 / self.crowding),
         )

@@ -24,6 +24,8 @@ class Encoding:
     """Added to a column's variance before dividing by it, so that a rare column cannot dominate."""
     wide = False
     """It has so many columns that a small change is lost in them, unless one knows where to look."""
+    twin = 2.0
+    """Conversations are about one task if their departures from the mean have a larger cosine than this."""
     dust = 0.0
     """Changes in a column that are smaller than this are left out of the heading."""
     tells_values = False
@@ -62,10 +64,12 @@ class Bits(Encoding):
 
 class ReplyBits(Bits):
     width = REPLY_BITS
+    twin = 0.22
 
 
 class ArgumentBits(Bits):
     width = ARGUMENT_BITS
+    twin = 0.4
     dust = 0.1  # other customers and other records move many rare words a little
 
 
@@ -73,6 +77,7 @@ class Vectors(Encoding):
     """Embeddings, whose columns mean nothing by themselves and are left unscaled."""
 
     damping = None
+    twin = 0.5
     wide = True
 
     def encode(self, values: Sequence[bytes]) -> Matrix:

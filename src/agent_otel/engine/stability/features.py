@@ -20,8 +20,8 @@ from agent_otel.engine.stability.steps import Step
 Row: TypeAlias = tuple[Step, Any, str]
 """A step, a value, and what else must match for two values to be comparable."""
 Steps: TypeAlias = Sequence[Step]
-Familiar: TypeAlias = Container[tuple[str, int, bool]]
-"""Holds (tool, kind, raised) if the baseline knows that kind of failure."""
+Familiar: TypeAlias = Container[tuple[str, int, int]]
+"""Holds one of a step's `failures` if the baseline knows that kind of failure."""
 STAYS = "no handoff"
 LONG_DELEGATION = 30
 
@@ -53,13 +53,11 @@ def _tool_transitions(steps: Steps, _: Familiar) -> list[Row]:
     """What came before a call, given its tool, so that a change in the mix of tools is not counted twice."""
     rows: list[Row] = []
     for step in steps:
-        before, repeats = step.previous_tool, step.repeats
+        before = step.previous_tool
         for tool in step.tools:
             if before:
-                rows.append(
-                    (step, f"{tool} repeated unchanged" if repeats else f"{tool} after {before}", tool)
-                )
-            before, repeats = tool, False
+                rows.append((step, f"{tool} after {before}", tool))
+            before = tool
     return rows
 
 
@@ -149,6 +147,13 @@ FEATURES = (
         '"{what}" went from {before} to {now} of calls',
         Labels,
         floor=0.04,
+    ),
+    Feature(
+        "repeats",
+        "tool_sequencing",
+        lambda steps, _: [(step, step.repeats, "") for step in steps if step.repeats is not None],
+        "turns that repeat the last call unchanged went from {before:.0%} to {now:.0%}",
+        floor=0.035,
     ),
     Feature(
         "arguments",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from agent_otel.engine.stability.cells import Cells
 from agent_otel.engine.stability.distributions import Distribution
-from agent_otel.engine.stability.encodings import Matrix
+from agent_otel.engine.stability.encodings import Encoding, Matrix
 from agent_otel.engine.stability.features import Feature, Row
 from agent_otel.engine.stability.norms import Norm, Rate
 
@@ -25,8 +25,7 @@ NARROW = 256
 TREND = 0.5
 NEIGHBOURS = 3
 WAVE_DOUBT = 1.5
-TWIN = 0.4
-"""Two conversations whose departures from the mean have a cosine above this are about the same task."""
+"""Standard errors by which neighbours must be alike before it counts."""
 
 
 def fit_norm(
@@ -66,11 +65,9 @@ def fit_norm(
     )
     correlation = min(max(likeness / variance if variance > 1e-9 else 0, MIN_CORRELATION), 1)
     errors = _cell_errors(residuals, squares, cell_of, block_of, correlation)
-    overlap, twins = _between_blocks(sums, sizes, correlation, variance)
+    overlap, twins = _between_blocks(sums, sizes, correlation, variance, (encoding or Encoding).twin)
     # Traffic is likely to repeat its tasks as much as the baseline did, hence twice.
-    wander = max(
-        _waves(sums, sizes, correlation, variance, overlap), 2 * twins if encoding and encoding.wide else 0
-    )
+    wander = max(_waves(sums, sizes, correlation, variance, overlap), 2 * twins)
     common: dict[str, Any] = {
         "feature": feature,
         "cells": cells,
@@ -187,7 +184,7 @@ def _cell_errors(
 
 
 def _between_blocks(
-    sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float
+    sums: Matrix, sizes: NDArray[np.intp], correlation: float, variance: float, twin: float
 ) -> tuple[float, float]:
     """The spread of the product of two blocks' rows, and what repeats of one task add to the means' error."""
     if len(sizes) < 3:
@@ -201,7 +198,7 @@ def _between_blocks(
     lengths, products = np.sqrt(products.diagonal()), np.triu(products, 1)
     spreads = np.sqrt(sizes * (1 + (sizes - 1) * correlation))
     squares = np.square(products / np.outer(spreads, spreads)).sum()
-    twins = products[products > TWIN * np.outer(lengths, lengths)].sum()
+    twins = products[products > twin * np.outer(lengths, lengths)].sum()
     return math.sqrt(2 * squares / (len(sizes) * (len(sizes) - 1))), float(2 * twins / sizes.sum() ** 2)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from agent_otel.engine.content import digest
+from agent_otel.engine.failures import RETURNED_ERROR
 from agent_otel.engine.stability.cells import MIN_CONTEXT_ROWS
 from agent_otel.engine.stability.dimensions import DIMENSIONS
 from agent_otel.engine.stability.features import FEATURES, Familiar, Feature, Row, Steps
@@ -17,6 +18,7 @@ SPREADS_TO_ZERO = 4
 MAX_FAILURE_KINDS = 1_000
 MAX_TASKS = 32
 USUALLY = 0.3
+_RETURNED = digest(RETURNED_ERROR)
 
 AT_REST = Sample((), [], [])
 """Stands for rows that need no arithmetic to see that they have not drifted."""
@@ -26,33 +28,38 @@ Headings: TypeAlias = Mapping[str, Heading]
 
 @dataclass(frozen=True, slots=True)
 class KnownFailures:
+    """One failure looks different in a chat log, in a trace and live, and is familiar in all three."""
+
     kinds: frozenset[int]
-    logged_tools: frozenset[str]
-    """Tools whose failures were all seen as text. The same failure has another digest when raised."""
+    types: frozenset[int]
+    tools: frozenset[str]
 
     def __contains__(self, failure: Any) -> bool:
-        tool, kind, raised = failure
-        return kind in self.kinds or (raised and tool in self.logged_tools)
+        tool, kind, of_type = failure
+        # A failure without a message has the digest of its type.
+        if kind in self.kinds or of_type in self.kinds or kind in self.types:
+            return True
+        # A chat log shows as text what a live tool raises.
+        return tool in self.tools and of_type != _RETURNED and self.types == {_RETURNED}
 
 
 class _SeenElsewhere:
     """Within the baseline, a failure is familiar if another conversation, or block of one, has it too."""
 
     def __init__(self, steps: Steps) -> None:
+        self._failures = {tuple(failure) for step in steps for failure in step.failures}
         self._places: dict[int, set[tuple[int, int]]] = defaultdict(set)
-        self._raised: dict[str, bool] = defaultdict(bool)
         for step in steps:
-            for tool, kind, raised in step.failures:
+            for _, kind, _ in step.failures:
                 self._places[kind].add((step.conversation, step.position // BLOCK))
-                self._raised[tool] |= raised
 
     def __contains__(self, failure: Any) -> bool:
         return len(self._places[failure[1]]) > 1
 
     def known(self) -> KnownFailures:
         kinds = sorted(self._places, key=lambda kind: -len(self._places[kind]))[:MAX_FAILURE_KINDS]
-        logged = () if any(self._raised.values()) else self._raised
-        return KnownFailures(frozenset(kinds), frozenset(logged))
+        tools, _, types = zip(*self._failures, strict=True) if self._failures else ((), (), ())
+        return KnownFailures(frozenset(kinds), frozenset(types), frozenset(tools))
 
 
 class Finding(NamedTuple):

@@ -42,7 +42,7 @@ class _Record:
 _CONVENTIONAL = {
     "agent": "gen_ai.agent.name",
     "workflow": "gen_ai.workflow.name",
-    # The conversation is only where a window happened to end; its id may be one that we invented.
+    # Not `gen_ai.conversation.id`: a window spans many conversations, and only ends in this one.
     "conversation": "agent_otel.stability.last_conversation",
 }
 

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from agent_otel.engine.content import clean_name, digest
-from agent_otel.engine.failures import RETURNED_ERROR
 from agent_otel.engine.stability.settings import Embedder
 from agent_otel.engine.stability.words import word_bits
 from agent_otel.engine.turns import NO_ARGUMENTS, Place, ToolCall, Turn
@@ -41,10 +40,10 @@ class Step:
     task: str = ""
     tools: Sequence[str] = ()
     previous_tool: str = START
-    repeats: bool = False
+    repeats: bool | None = None
     """Its first call has the same tool and arguments as the call before."""
-    failures: Sequence[tuple[str, int, bool]] = ()
-    """For each call that failed: its tool, the kind of failure, and whether it was raised."""
+    failures: Sequence[tuple[str, int, int]] = ()
+    """For each call that failed: its tool, and digests of the kind of failure and of its type alone."""
     raised: bool = False
     length: int | None = None
     numbers: Sequence[tuple[str, float]] = ()
@@ -99,11 +98,14 @@ class StepReader:
     def __init__(self) -> None:
         self._trails: OrderedDict[str, _Trail] = OrderedDict()
         self._nested: OrderedDict[tuple[str | None, str], int] = OrderedDict()
+        self._shows_calls = False
 
     def read(self, turn: Turn, place: Place) -> Step | None:
         """None for a turn that shows nothing of how the agent behaves."""
         calls, reply, agent = turn.calls, turn.reply, turn.agent
-        if not (calls or reply or turn.error) and (turn.interrupted or turn.flags is not None):
+        if calls:
+            self._shows_calls = True
+        elif not (reply or turn.error) and (turn.interrupted or self._is_only_flags(turn)):
             return None
         sequence, position, previous_agent = place
         trail = self._trails.pop(sequence, None)
@@ -136,6 +138,12 @@ class StepReader:
             handed_at,
         )
         return step
+
+    def _is_only_flags(self, turn: Turn) -> bool:
+        """In a signal log, a turn without calls is not known to have made none."""
+        if turn.flags is None or turn.started is not None or self._shows_calls:
+            return False
+        return turn[_FIRST_REPORTED:] == _NOTHING_REPORTED
 
     def _new_trail(self, turn: Turn, place: Place) -> _Trail:
         if len(self._trails) >= MAX_SEQUENCES:
@@ -187,7 +195,8 @@ def _read_calls(calls: Sequence[ToolCall], step: Step, last_arguments: int | Non
     for call in calls:
         tools.append(tool := call.name)
         if call.error is not None:
-            step.failures = (*step.failures, (tool, call.failure or 0, call.error != RETURNED_ERROR))
+            of_type = digest(call.error)
+            step.failures = (*step.failures, (tool, call.failure or of_type, of_type))
         if (arguments := call.arguments) is not NO_ARGUMENTS:
             texts.append((tool, repr(arguments)[:MAX_ARGUMENT_TEXT]))
             for name, value in arguments.items():

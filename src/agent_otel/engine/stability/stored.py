@@ -21,7 +21,8 @@ def profile_to_dict(profile: Profile) -> dict[str, Any]:
         "turns": profile.turns,
         "by_task": profile.by_task,
         "failure_kinds": sorted(profile.failures.kinds),
-        "logged_failing_tools": sorted(profile.failures.logged_tools),
+        "failure_types": sorted(profile.failures.types),
+        "failing_tools": sorted(profile.failures.tools),
         "features": {name: _norm_to_dict(norm) for name, norm in profile.norms.items()},
     }
 
@@ -42,7 +43,9 @@ def _listed(row: Matrix) -> list[float]:
 def profile_from_dict(data: Any, *, of_workflow: bool) -> Profile:
     """Raises ValueError, naming the field, if the data is not a profile."""
     failures = KnownFailures(
-        frozenset(list_of(data, "failure_kinds", int)), frozenset(list_of(data, "logged_failing_tools", str))
+        frozenset(list_of(data, "failure_kinds", int)),
+        frozenset(list_of(data, "failure_types", int)),
+        frozenset(list_of(data, "failing_tools", str)),
     )
     norms = {}
     for name, norm in field_of(data, "features", dict).items():
