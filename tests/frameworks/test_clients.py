@@ -1,5 +1,6 @@
 """Hand-written loops: the many ways of reading a response, and steps that wait."""
 
+import asyncio
 import gc
 import json
 
@@ -78,6 +79,21 @@ def test_an_abandoned_stream_is_no_failure(loop, model, captured, events_read):
 
     (turn,) = captured.records
     assert (turn.interrupted, turn.reply, turn.error, captured.events) == (True, None, None, [])
+
+
+def test_an_async_stream_left_open_until_the_loop_closes(loop, model, captured, caplog):
+    model.script(say("Sunny in Paris."))
+    kept = []
+
+    async def read_one_event():
+        with agent_otel.conversation("c"):
+            kept.append(await loop.api(loop.async_client).create(**loop.request(QUESTION), stream=True))
+            await anext(kept[0])
+
+    asyncio.run(read_one_event())
+
+    assert [turn.interrupted for turn in captured.records] == [True]
+    assert not [record for record in caplog.records if "agent_otel" in record.getMessage() + record.name]
 
 
 def test_a_reader_that_stops_at_the_finish_reason(chat, model, captured):

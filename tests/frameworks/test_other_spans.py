@@ -41,6 +41,7 @@ def traced(request):
     for instrumentor in reversed(instrumentors):
         instrumentor.uninstrument()
     assert not live.metric("dropped")
+    assert live.offline_counts() == live.counts()
 
 
 def outline(live):

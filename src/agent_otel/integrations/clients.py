@@ -2,8 +2,8 @@
 
 import inspect
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from functools import partial
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from opentelemetry.context import Context
@@ -17,7 +17,8 @@ from agent_otel.integrations.seams import Seam, Wrapping
 from agent_otel.integrations.steps import ResponseFailed, Step
 from agent_otel.integrations.streams import Pieces
 from agent_otel.tracing.conversations import named
-from agent_otel.tracing.scopes import SCOPE_KEY, Scope
+from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope
+from agent_otel.tracing.wrappers import _drive, _drive_async
 
 
 def wrap_client(package: str, *paths: str) -> Wrapping:
@@ -78,10 +79,11 @@ class _Exchange(Scope):
             contained(loose_steps.end_step)(self._step, None if self._step.responded else cut_short)
 
     def _follow(self, result: Any) -> None:
-        if hasattr(type(result), "__next__"):
-            result._iterator = self._relay(result._iterator)
-        elif hasattr(type(result), "__anext__"):
-            result._iterator = self._relay_async(result._iterator)
+        if hasattr(type(result), "__next__") or hasattr(type(result), "__anext__"):
+            events, reading = result._iterator, _Reading(self, self._step)
+            # Anything but a generator is a fault, found here and not under the application's loop.
+            drive: Any = {GeneratorType: _drive, AsyncGeneratorType: _drive_async}[type(events)]
+            result._iterator = drive(events, lambda: reading, (), {})
         elif not hasattr(type(result), "http_request"):
             self._hear(result)
             return
@@ -97,12 +99,10 @@ class _Exchange(Scope):
 
     def _follow_parsed(self, raw: Any) -> None:
         """`with_raw_response` and `with_streaming_response` leave the reading to the application."""
-        parse, unread = raw.parse, True
+        parse = raw.parse
 
         def follow(parsed: Any) -> Any:
-            nonlocal unread
-            if unread:
-                unread = False
+            if vars(raw).pop("parse", None) is not None:
                 self.succeed(parsed)
             return parsed
 
@@ -125,7 +125,7 @@ class _Exchange(Scope):
             self.open = False
             loose_steps.end_step(step)
 
-    def _take(self, event: Any) -> None:
+    def take(self, event: Any) -> None:
         """Acts before the application sees the event, since it may stop reading at the last one."""
         if self.open:
             pieces = self._pieces
@@ -135,39 +135,33 @@ class _Exchange(Scope):
             elif pieces.response is not None:
                 self._hear(pieces.response, final=pieces.complete)
 
-    def _drained(self) -> None:
+    def drained(self) -> None:
         if self.open:
             if self._pieces.response is None:
                 self._pieces.finish()
             self._hear(self._pieces.response)
 
-    def _relay(self, events: Iterator[Any]) -> Generator[Any, None, None]:
-        take, step = contained(self._take), self._step
-        try:
-            for event in events:
-                take(event)
-                handed_over = step.recorder.clock()
-                yield event
-                step.waited += step.recorder.clock() - handed_over
-        except BaseException as error:
-            self.fail(error)
-            raise
-        finally:
-            getattr(events, "close", lambda: None)()
-        contained(self._drained)()
 
-    async def _relay_async(self, events: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
-        take, step = contained(self._take), self._step
-        try:
-            async for event in events:
-                take(event)
-                handed_over = step.recorder.clock()
-                yield event
-                step.waited += step.recorder.clock() - handed_over
-        except BaseException as error:
-            self.fail(error)
-            raise
-        finally:
-            if hasattr(events, "aclose"):
-                await events.aclose()
-        contained(self._drained)()
+class _Reading(Scope):
+    """The application's way through a stream."""
+
+    def __init__(self, exchange: _Exchange, step: Step) -> None:
+        Scope.__init__(self, None)
+        self.context = Context({**exchange.context, SCOPE_KEY: self})
+        self._exchange, self._step = exchange, step
+        self._handed_over = step.recorder.clock()
+
+    def suspend(self, item: object) -> None:
+        contained(self._exchange.take)(item)
+        self._handed_over = self._step.recorder.clock()
+
+    def resume(self) -> None:
+        self._step.waited += self._step.recorder.clock() - self._handed_over
+
+    def succeed(self, result: object) -> None:
+        self.context = ENDED
+        contained(self._exchange.drained)()
+
+    def fail(self, error: BaseException) -> None:
+        self.context = ENDED
+        self._exchange.fail(error)
