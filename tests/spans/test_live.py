@@ -7,10 +7,8 @@ import threading
 from collections import OrderedDict
 
 import pytest
-from google.protobuf.json_format import MessageToDict
 from opentelemetry import context
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.trace import StatusCode, set_span_in_context
+from opentelemetry.trace import StatusCode, set_span_in_context, use_span
 
 import agent_otel
 from agent_otel.pipeline.spans import assembler, backlog, open_drafts, running
@@ -18,7 +16,7 @@ from agent_otel.pipeline.spans.drafts import Draft
 from agent_otel.pipeline.spans.facts import Fact
 from agent_otel.tracing.runtime import RECORDER_KEY, process
 
-from support.recorded_spans import Player, Watched, counts, spans, steps_in
+from support.recorded_spans import Player, Watched, counts, spans
 
 OPERATION = "gen_ai.operation.name"
 
@@ -59,9 +57,6 @@ class App(Watched):
         clock = self.recorder.clock
         self.recorder.clock = lambda: clock() + seconds
         self.recorder.do_chores()
-
-    def offline_counts(self):
-        return counts([step.turn for step in steps_in([MessageToDict(encode_spans(self.spans))])])
 
 
 def work(fails):
@@ -158,6 +153,19 @@ def test_a_hand_written_loop_in_a_conversation(app, way):
         app.fail_then_retry(way(app))
     assert app.counts() == [3, 2, 1]
     assert (app.rtds(), {turn.conversation for turn in app.turns}) == ([1], {"mine"})
+
+
+@pytest.mark.parametrize("in_one_trace", [True, False])
+def test_a_loop_whose_model_spans_give_no_finish_reason(app, in_one_trace):
+    named = {"gen_ai.conversation.id": "c"}
+    with app.span("POST /chat", {}) if in_one_trace else contextlib.nullcontext():
+        for fails in (True, False, None):
+            with app.span("chat", {OPERATION: "chat", **named}):
+                pass
+            if fails is not None:
+                app.use(fails=fails, more=named)
+    assert app.counts() == app.offline_counts() == [3, 2, 1]
+    assert app.rtds() == [1]
 
 
 def test_their_span_inside_our_tool_is_the_same_call(app):
@@ -293,6 +301,63 @@ def test_a_nested_agent_cannot_recover_its_caller(app):
         ("support", None, "c"),
         ("expert", "support", "c"),
     }
+
+
+def test_a_model_call_inside_a_tool_is_the_tools_own_work(app):
+    with app.agent():
+        app.model()
+        with app.tool("summarise"):
+            app.model("stop")
+        app.model("stop")
+    assert app.counts() == [2, 1, 0]
+
+
+def test_copies_of_a_nested_agent_cannot_recover_one_another(app):
+    def start(operation, name, parent):
+        written = {OPERATION: operation, "gen_ai.tool.name": name, "gen_ai.agent.name": name}
+        return app.tracer.start_span(name, parent and set_span_in_context(parent), attributes=written)
+
+    with app.agent():
+        app.model()
+        tools = [start("execute_tool", "ask", None) for _ in range(2)]
+        experts = [start("invoke_agent", "expert", tool) for tool in tools]
+        for fails, expert in zip([True, False], experts, strict=True):
+            with use_span(expert, end_on_exit=True):
+                app.model()
+                app.use(fails=fails)
+        for tool in tools:
+            tool.end()
+    assert (app.counts(), app.rtds()) == ([3, 4, 1], [])
+
+
+def test_a_refusal_under_adk_is_no_failure(app):
+    adk = {"scope": "gcp.vertex.agent"}
+    with app.agent(**adk):
+        app.model("stop", **adk)
+        app.use(**adk)
+    with app.agent(**adk):
+        app.use(more={"error.type": "TOOL_ERROR"}, **adk)
+        app.model("stop", **adk)
+    assert app.counts() == app.offline_counts() == [2, 1, 0]
+
+
+def test_two_instrumentors_and_a_client_each_in_a_trace_of_its_own(app):
+    recorded = spans("openinference-langchain")
+
+    def echo(span, scope, trace, **changes):
+        inset = 2e-5 if scope == "openai" else 1e-5
+        times = {"started": span.started + inset, "ended": span.ended - inset}
+        return span._replace(scope=scope, trace=trace, id=span.id ^ trace % 256, **times, **changes)
+
+    second = [
+        echo(s, "other.langchain", s.trace >> 8 << 8 | 1, parent=s.parent and s.parent ^ 1) for s in recorded
+    ]
+    models = [span for span in recorded if span.name == "ChatOpenAI"]
+    client = [
+        echo(s, "openai", n, parent=None, attributes={OPERATION: "chat"}) for n, s in enumerate(models, 2)
+    ]
+    Player(app.tracer_provider).as_it_happened(recorded + second + client)
+    assert app.counts() == app.offline_counts() == [5, 3, 1]
 
 
 def test_a_tool_that_ends_before_its_streamed_response(app):

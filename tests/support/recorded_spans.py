@@ -4,7 +4,9 @@ import gzip
 import json
 import random
 
+from google.protobuf.json_format import MessageToDict
 from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import NonRecordingSpan, SpanContext, StatusCode, TraceFlags, set_span_in_context
 
@@ -60,6 +62,9 @@ class Watched(Live):
     def counts(self):
         agent_otel.flush()
         return counts(self.turns)
+
+    def offline_counts(self):
+        return counts([step.turn for step in steps_in([MessageToDict(encode_spans(self.spans))])])
 
     def rtds(self):
         agent_otel.flush()

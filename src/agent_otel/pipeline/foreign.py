@@ -17,7 +17,7 @@ from agent_otel.pipeline.recorder import LiveRecorder
 from agent_otel.pipeline.spans import decorated
 from agent_otel.pipeline.spans.assembler import Assembler
 from agent_otel.pipeline.spans.backlog import GRACE_SECONDS, Backlog, Ending
-from agent_otel.pipeline.spans.dialects import describe, identify
+from agent_otel.pipeline.spans.dialects import MARKERS, describe, identify
 from agent_otel.pipeline.spans.echoes import Echoes
 from agent_otel.pipeline.spans.facts import Fact, Kind
 from agent_otel.pipeline.spans.inside_turns import DeclaredTurn
@@ -26,7 +26,6 @@ from agent_otel.pipeline.spans.running import (
     Running,
     RunningSpans,
     is_blank,
-    is_marked,
     parent_of,
     raw_span,
 )
@@ -66,9 +65,9 @@ class ForeignSpans:
     def ended(self, span: ReadableSpan) -> None:
         if (context := span.context) is None:
             return
-        entry, above = self._running.end(span, (context.trace_id, context.span_id))
-        if not (entry.matters or is_marked(span)):
-            held = self._backlog.traces.get(context.trace_id)
+        entry, above = self._running.end(span, key := context[:2])
+        if not entry.matters and MARKERS.isdisjoint(span.attributes or ()):
+            held = self._backlog.traces.get(key[0])
             if held is None or (held.in_order and not entry.children):
                 return
         if (fact := self._read(span, entry)) is None:
@@ -176,12 +175,10 @@ class ForeignSpans:
             self._release(self._backlog.ready_with(held))
 
     def _release(self, traces: Iterable[Hashable]) -> None:
-        now, traces = self._recorder.clock(), list(traces)
-        for span, ancestors in self._backlog.take(traces):
+        now = self._recorder.clock()
+        for span, ancestors in self._backlog.take(list(traces)):
             if span.kind is Kind.TURN or not any(map(self._is_wrapped, (span, *ancestors))):
                 self._assembler.add(span, ancestors, now)
-        for trace in traces:
-            self._assembler.settle_answers(trace)
 
     def _do_chores(self) -> None:
         def expire() -> None:
@@ -196,7 +193,7 @@ class ForeignSpans:
         def settle() -> None:
             if conversation is None:
                 self._release(self._backlog.where(lambda held: not held.under_blank))
-                self._assembler.close_paused(self._describe_running)
+                self._assembler.close_waiting(self._describe_running)
             else:
                 self._release(self._backlog.where(lambda held: conversation in held.conversations))
                 self._assembler.close_conversation(conversation)

@@ -82,12 +82,6 @@ class Assembler:
         if span.parent is None or (span.kind is Kind.OTHER and not ancestors):
             self._end_root(span.trace)
 
-    def settle_answers(self, trace: Hashable) -> None:
-        """Delivers the bare responses that ask for nothing, without waiting for the trace to end."""
-        for draft in self._open.of_trace(trace):
-            if not draft.lineage.runs and not draft.response.asks_for_tools:
-                self._open.close(draft)
-
     def expects_calls(self, trace: Hashable, conversation: ConversationRef | None) -> bool:
         return bool(self._open.of_trace(trace) or (conversation and self._open.parked(conversation.key)))
 
@@ -95,10 +89,11 @@ class Assembler:
         for draft in self._open.parked(key):
             self._open.close(draft)
 
-    def close_paused(self, is_running: Callable[[Hashable, Hashable], object]) -> None:
-        """Their calls, should they ever run, go to the turn that follows."""
+    def close_waiting(self, is_running: Callable[[Hashable, Hashable], object]) -> None:
+        """A paused call, should it ever run, goes to the turn that follows. A loop in mid-step is spared."""
         for draft in self._open.all_parked():
-            if draft.lineage.runs and not is_running(draft.trace, draft.lineage.runs[-1]):
+            runs = draft.lineage.runs
+            if not (is_running(draft.trace, runs[-1]) if runs else draft.awaits_tools):
                 self._open.close(draft)
 
     def expire(self, now: float) -> None:
@@ -153,6 +148,9 @@ class Assembler:
             if twin.is_reported_by(span, response, lineage):
                 self._merge(trace, twin, span, response, lineage)
                 return
+        if lineage.tool is not None and lineage.agent == lineage.tool.tool and not lineage.in_agent:
+            if not response.asks_for_tools and lineage.level not in trace.lanes.values():
+                return  # the tool's own work
         answered = self._open.answered_by(response, lineage.conversation)
         if answered is not None and lineage.conversation is None and not lineage.runs:
             lineage = lineage._replace(conversation=answered.conversation)
@@ -276,7 +274,7 @@ class Assembler:
         """A bare response waits beyond its trace only if a later one could be tied to it."""
         for draft in self._open.of_trace(trace):
             tied = draft.lineage.conversation is not None or any(r.id for r in draft.response.requests)
-            if not draft.lineage.runs and not (tied and draft.awaits_tools):
+            if not draft.lineage.runs and not (tied and (draft.awaits_tools or draft.may_have_asked)):
                 self._open.close(draft)
 
 

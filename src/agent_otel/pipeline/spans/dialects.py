@@ -191,6 +191,7 @@ def _response(span: RawSpan) -> Response:
         word(written.get("gen_ai.response.id")),
         _count(_first(written, _INPUT_TOKENS)),
         _count(_first(written, _OUTPUT_TOKENS)),
+        not asks and (reason is not None or reply is not None),
     )
 
 

@@ -51,6 +51,11 @@ class Draft:
         return self.response.asks_for_tools and not self.calls.traced
 
     @property
+    def may_have_asked(self) -> bool:
+        """Whether its span leaves open if tools follow, and none has so far."""
+        return not (self.response.is_answer or self.calls.traced or self.error or self.span.interrupted)
+
+    @property
     def may_resume(self) -> bool:
         """Whether a later run could finish it. A failure is never kept waiting for that."""
         unsure = any(traced.span.framework in TRACE_A_PAUSE_AS_A_SUCCESS for traced in self.calls.traced)
@@ -63,6 +68,8 @@ class Draft:
         """Whether a tool span from outside its run could be one of its calls."""
         if self.response.requests:
             return self.asked_for(traced)
+        if not self.lineage.runs and not self.response.is_answer:
+            return True
         return self.response.asks_for_tools or any(t.call.name == traced.call.name for t in self.calls.traced)
 
     def take_early_calls(self, early: Calls) -> None:

@@ -70,6 +70,8 @@ class Response(NamedTuple):
     id: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    is_answer: bool = False
+    """It is known to ask for no tools."""
 
     def contradicts(self, other: "Response") -> bool:
         """Whether the two cannot be reports of one response."""

@@ -73,6 +73,8 @@ def messages_in(value: Any) -> list[Mapping[str, Any]]:
 
 def unflatten(attributes: Mapping[str, Any], prefix: str) -> list[Mapping[str, Any]]:
     """Messages written as `prefix.0.role` and so on, by OpenInference and by earlier conventions."""
+    if prefix not in "".join(attributes):
+        return []
     tree: dict[str, Any] = {}
     for key in attributes:
         if key.startswith(prefix):

@@ -30,7 +30,7 @@ class Outbox:
         if len(self._queue) < MAX_QUEUED:
             self._queue.append(partial(self._record, turn))
         else:
-            self._recorder.dropped("assembled_turn")
+            self._recorder.dropped("turn_queue_full")
 
     def add_stray(self, agent: str, call: ToolCall) -> None:
         self._recorder.dropped("orphan_tool_call")

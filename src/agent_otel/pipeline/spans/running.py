@@ -1,10 +1,11 @@
 """The application's spans that have started and not ended. Every span passes here, so it does little."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from itertools import islice
 from threading import get_ident
-from typing import Any, TypeAlias
+from types import MappingProxyType
+from typing import TypeAlias
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan
@@ -30,26 +31,27 @@ Key: TypeAlias = tuple[Hashable, Hashable]
 class Running:
     """What is known of a span only as it starts. Its attributes are read later, as many come late."""
 
-    __slots__ = (
-        "children", "holds_turns", "in_order", "matters", "own_tool", "parent", "recorder", "scope", "span",
-        "thread", "turn",
-    )  # fmt: skip
+    # Most spans keep these defaults, which cost nothing to set.
+    children: set[Key] | None = None
+    """Those still running."""
+    matters = False
+    """A span that we read lies below it."""
+    own_tool: str | None = None
+    """The decorated tool that ran directly inside."""
+    holds_turns = False
+    recorder: object = None
+    scope: Scope | None = None
+    turn: TurnScope | None = None
 
-    def __init__(self, span: ReadableSpan, parent: Key | None) -> None:
-        self.span, self.parent = span, parent
-        self.children: set[Hashable] | None = None
-        """Those still running."""
-        self.in_order = False
+    def __init__(self, span: ReadableSpan, parent: Key | None, in_order: bool) -> None:
+        self.span, self.parent, self.thread = span, parent, get_ident()
+        self.in_order = in_order
         """It started while its parent was running, so it is not being reported after the fact."""
-        self.matters = False
-        """A span that we read lies below it."""
-        self.holds_turns = False
-        self.own_tool: str | None = None
-        """The decorated tool that ran directly inside."""
-        self.recorder: object = None
-        self.scope: Scope | None = None
-        self.turn: TurnScope | None = None
-        self.thread = 0
+
+    def enter(self, context: Context) -> None:
+        self.recorder = context.get(RECORDER_KEY) or self.recorder
+        if isinstance(scope := context.get(SCOPE_KEY), Scope):
+            self.scope, self.turn, self.in_order = scope, open_turn_in(context) or self.turn, True
 
     @property
     def key(self) -> Key:
@@ -72,35 +74,33 @@ class RunningSpans:
         self.by_key: OrderedDict[Key, Running] = OrderedDict()
 
     def start(self, span: ReadableSpan, parent_context: Context | None) -> None:
-        context, parent = span.context, span.parent
+        context, parent, running = span.context, span.parent, self.by_key
         if context is None:
             return
-        entry = Running(span, parent_of(span))
-        above = None if entry.parent is None else self.by_key.get(entry.parent)
-        entry.thread = get_ident()
+        key, parent_key = context[:2], None if parent is None else parent[:2]
+        above = None if parent_key is None else running.get(parent_key)
+        entry = running[key] = Running(span, parent_key, above is not None)
         if above is not None:
-            entry.recorder, entry.scope, entry.turn = above.recorder, above.scope, above.turn
+            if above.scope is not None or above.recorder is not None:
+                entry.recorder, entry.scope, entry.turn = above.recorder, above.scope, above.turn
             if above.children is None:
-                above.children = set()
-            above.children.add(context.span_id)
+                above.children = {key}
+            else:
+                above.children.add(key)
         # Some instrumentations pass a context that holds only the parent span.
         for source in (get_current(), parent_context):
-            if source:
-                entry.recorder = source.get(RECORDER_KEY) or entry.recorder
-                if (scope := source.get(SCOPE_KEY)) is not None:
-                    entry.scope, entry.turn = scope, open_turn_in(source) or entry.turn  # type: ignore[assignment]
-        entry.in_order = above is not None or parent is None or entry.scope is not None
-        self.by_key[context.trace_id, context.span_id] = entry
-        if len(self.by_key) > MAX_RUNNING:  # spans that are never ended
-            self.by_key.popitem(last=False)
+            if source and (SCOPE_KEY in source or RECORDER_KEY in source):
+                entry.enter(source)
+        if len(running) > MAX_RUNNING:  # spans that are never ended
+            running.popitem(last=False)
 
     def end(self, span: ReadableSpan, key: Key) -> tuple[Running, Running | None]:
         """The span's entry, and its parent's if that is still running."""
-        entry = self.by_key.pop(key, None) or Running(span, parent_of(span))
+        entry = self.by_key.pop(key, None) or Running(span, parent_of(span), False)
         above = None if entry.parent is None else self.by_key.get(entry.parent)
         if above is not None:
             if above.children:
-                above.children.discard(key[1])
+                above.children.discard(key)
             if entry.holds_turns:
                 above.holds_turns = True
         return entry, above
@@ -172,14 +172,10 @@ def raw_span(span: ReadableSpan, service: str) -> RawSpan:
         "" if scope is None else scope.name,
         (span.start_time or 0) / 1e9,
         (span.end_time or 0) / 1e9,
-        _snapshot(written),
+        # Another thread may be writing to a running span, and a copy is atomic.
+        written.copy() if isinstance(written, MappingProxyType) else dict(written),
         span.status.status_code is StatusCode.ERROR,
         span.status.description or "",
         [(event.name, event.attributes or {}) for event in span.events] if span.end_time else (),
         service,
     )
-
-
-def _snapshot(written: Mapping[str, Any]) -> dict[str, Any]:
-    """Another thread may be writing to a running span."""
-    return {key: value for key in written if (value := written.get(key)) is not None}

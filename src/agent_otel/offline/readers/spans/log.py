@@ -106,7 +106,13 @@ class _Cover:
 
 
 def _ties(turn: Assembled) -> list[Hashable]:
-    return [("trace", turn.span.trace), turn.conversation.key, ("agent", turn.span.service, turn.turn.agent)]
+    """What two reports of the same work share. An agent's name is not enough if each has its own id."""
+    agent, anonymous = (turn.span.service, turn.turn.agent), turn.conversation.id is None
+    if turn.span.numbering is None:
+        by_agent = [("any", agent) if anonymous else ("anonymous", agent)]
+    else:
+        by_agent = [("any", agent), *[("anonymous", agent)] * anonymous]
+    return [("trace", turn.span.trace), turn.conversation.key, *by_agent]
 
 
 def _in_time_order(sequences: list[list[Step]]) -> Iterator[Step | End]:
