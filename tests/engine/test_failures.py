@@ -141,7 +141,7 @@ def test_other_ways_of_dispatching_to_a_tool_that_does_not_exist(captured, style
         with tool("seek"):
             if style == "raise":
                 raise ValueError("Unknown tool: seek")
-            (json.seek if style == "getattr" else {}.get("seek"))()
+            (object().seek if style == "getattr" else {}.get("seek"))()
 
     in_a_turn(dispatch)
     assert captured.turns[0].signals[0] == "unknown_tool"
