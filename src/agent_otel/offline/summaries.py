@@ -35,9 +35,8 @@ class Series(NamedTuple):
 
     @property
     def title(self) -> str:
-        if self.kind == "workflow":
-            return f"Stability of workflow {self.name}"
-        return "Stability" if self.name == DEFAULT_AGENT else f"Stability of {self.name}"
+        unnamed = (self.kind, self.name) == ("agent", DEFAULT_AGENT)
+        return "Stability" if unnamed else f'Stability of {self.kind} "{self.name}"'
 
     @property
     def median(self) -> float:

@@ -32,11 +32,10 @@ class Marker(NamedTuple):
 class Chart:
     """One series. The line and the heat map share an axis on which each window is equally wide."""
 
-    def __init__(self, series: Series, settings: StabilitySettings) -> None:
+    def __init__(self, series: Series, settings: StabilitySettings, lowest: float) -> None:
+        """`lowest` is the lowest ASI on the page, so that all its charts have one scale."""
         self.series, self._settings, self._windows = series, settings, series.windows
-        lowest = min(
-            settings.composite_threshold, settings.warning_threshold, *(w.asi for w in series.windows)
-        )
+        lowest = min(settings.composite_threshold, settings.warning_threshold, lowest)
         self._floor = max(0.0, math.floor(lowest * 10 - 0.5) / 10)
         self._at = {window.turn: at for at, window in enumerate(series.windows)}
         self.columns = grouped(series.windows, MAX_COLUMNS)
