@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -179,3 +180,16 @@ def test_the_command_explains_what_is_wrong(tmp_path):
     assert "is one of the logs" in run(log, "-o", log)[1]
     assert "absent.jsonl" in run(tmp_path / "absent.jsonl", "-o", tmp_path / "b.json")[1]
     assert run(log, "-o", tmp_path / "no" / "b.json")[0] == 1
+
+
+def test_a_baseline_with_task_types_serves_traffic_that_reports_none(tmp_path):
+    Baseline.fit([{**record, "task_type": "orders"} for record in chat_log(80)]).save(tmp_path / "typed.json")
+    report = agent_otel.analyze(HEALTHY + DRIFTED, tmp_path / "typed.json")
+    assert (len(report.windows), {alert.turn for alert in alarms(report.alerts)}) == (12, {450})
+
+
+def test_a_file_of_format_1_still_opens_and_means_the_same():
+    report = agent_otel.analyze(HEALTHY + DRIFTED, Path(__file__).with_name("baseline-format-1.json"))
+    scores = [window.dimensions["semantic_similarity"] for window in report.windows]
+    assert min(scores[:6]) > 0.5 > max(scores[6:])
+    assert min(window.dimensions["tool_parameters"] for window in report.windows) > 0.5

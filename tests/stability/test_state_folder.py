@@ -12,6 +12,7 @@ from agent_otel.pipeline.scoring import Scoring
 from support.desk import FLORID, Desk, alarms, chat_log, serve, windows
 from support.live import Live
 from support.paths import ROOT
+from support.programs import run_code
 
 
 class Worker:
@@ -142,3 +143,33 @@ def test_a_folder_that_cannot_be_made_is_refused_at_set_up(tmp_path, monkeypatch
     monkeypatch.setenv("AGENT_OTEL_STATE_DIR", str(tmp_path / "file" / "state"))
     with pytest.raises(ValueError, match="state_dir"):
         agent_otel.configure()
+
+
+def test_a_change_of_embedder_keeps_what_was_learned_of_the_rest(tmp_path):
+    def worker(width):
+        return Worker(
+            tmp_path, settings=agent_otel.StabilitySettings(embedder=lambda texts: [[1] * width] * len(texts))
+        )
+
+    worker(3).take(chat_log(75)).stop()
+    after = worker(5).take(chat_log(15, seed=1)).stop()
+    assert (after.faults, [window.turn for window in windows(after.events)]) == ([], [400, 450])
+
+
+def test_a_forked_worker_keeps_the_learned_baseline_but_not_its_parents_turns(tmp_path):
+    run_code(f"""
+        import os, sys
+        sys.path.insert(0, {str(ROOT / "tests")!r})
+        import agent_otel
+        from support.desk import Desk, serve, windows
+        events = []
+        agent_otel.on_event(events.append)
+        agent_otel.configure(state_dir={str(tmp_path)!r}, detectors=[])
+        serve(Desk(), 330)
+        agent_otel.flush(60)
+        if (child := os.fork()) == 0:
+            serve(Desk(), 70, seed=1)
+            agent_otel.flush(60)
+            os._exit([window.turn for window in windows(events)] != [50])
+        assert os.waitpid(child, 0)[1] == 0
+    """)

@@ -58,7 +58,7 @@ class Scoring:
             inline,
         )
         index = StabilityIndex(baseline, settings, fault=fault)
-        if state_dir is None:
+        if state_dir is None and not inline:  # a test must not inherit production's state
             state_dir = os.environ.get(STATE_DIR_VARIABLE) or None
         self._start(index, None if state_dir is None else StateFolder.prepare(state_dir))
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from agent_otel.engine.content import digest
@@ -80,12 +80,17 @@ class Profile:
     by_task: bool
     failures: KnownFailures
     norms: Mapping[str, Norm]
+    untyped: "Profile | None" = None
+    """The same without task types, for traffic that reports none."""
 
     @classmethod
     def fit(cls, steps: Steps, *, of_workflow: bool) -> "Profile":
         failures, norms = _SeenElsewhere(steps), dict[str, Norm]()
-        turns = sum(step.move is not None for step in steps)
-        profile = cls(turns, of_workflow, _has_task_types(steps), failures.known(), norms)
+        turns, by_task = sum(step.move is not None for step in steps), _has_task_types(steps)
+        untyped = None
+        if by_task:
+            untyped = cls.fit([replace(step, task="") for step in steps], of_workflow=of_workflow)
+        profile = cls(turns, of_workflow, by_task, failures.known(), norms, untyped)
         for feature in FEATURES:
             if (norm := profile._fit(feature, steps, failures)) is not None:
                 norms[feature.name] = norm
@@ -105,6 +110,8 @@ class Profile:
 
         Takes the headings of the windows before, and returns them with this one added.
         """
+        if self.untyped is not None and not any(step.task for step in steps):
+            return self.untyped.score(steps, {})[0], headings
         findings, after = dict[str, Finding](), dict(headings)
         for name, norm in self.norms.items():
             if (sample := self.sample(norm, steps)) is None:

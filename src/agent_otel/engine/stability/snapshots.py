@@ -4,6 +4,7 @@ from dataclasses import astuple, replace
 from typing import Any
 
 from agent_otel.engine.stability.alarms import Alarm
+from agent_otel.engine.stability.profile import Profile
 from agent_otel.engine.stability.results import PROVISIONAL
 from agent_otel.engine.stability.settings import MAX_BASELINE_TURNS
 from agent_otel.engine.stability.steps import Step
@@ -57,10 +58,7 @@ def merge(stream: Stream, data: Any, *, same_embedder: bool, inherit: bool) -> N
     checksum, headings = data["checksum"], field_of(data, "headings", dict)
     if stream.profile is None and data["learned"] is not None:
         profile = profile_from_dict(data["learned"], of_workflow=stream.subject.kind == "workflow")
-        if not same_embedder:
-            profile = replace(
-                profile, norms={name: it for name, it in profile.norms.items() if name != "meaning"}
-            )
+        profile = profile if same_embedder else _without_meaning(profile)
         stream.profile, stream.learned_from, checksum = profile, parts["learned_from"], profile.checksum()
     stream.forget_reading()
     if not inherit:
@@ -81,3 +79,8 @@ def merge(stream: Stream, data: Any, *, same_embedder: bool, inherit: bool) -> N
             stream.closed, stream.scored = parts["closed"], len(parts["closed"])
         else:
             stream.alarms.states = alarms | stream.alarms.states
+
+
+def _without_meaning(profile: Profile) -> Profile:
+    norms = {name: norm for name, norm in profile.norms.items() if name != "meaning"}
+    return replace(profile, norms=norms, untyped=profile.untyped and _without_meaning(profile.untyped))

@@ -24,6 +24,7 @@ def profile_to_dict(profile: Profile) -> dict[str, Any]:
         "failure_types": sorted(profile.failures.types),
         "failing_tools": sorted(profile.failures.tools),
         "features": {name: _norm_to_dict(norm) for name, norm in profile.norms.items()},
+        "untyped": profile.untyped and profile_to_dict(profile.untyped),
     }
 
 
@@ -53,8 +54,14 @@ def profile_from_dict(data: Any, *, of_workflow: bool) -> Profile:
             norms[name] = _norm_from_dict(name, norm)
         except ValueError as error:
             raise ValueError(f"feature {name!r}: {error}") from None
+    untyped = data.get("untyped")
     return Profile(
-        field_of(data, "turns", int), of_workflow, field_of(data, "by_task", bool), failures, norms
+        field_of(data, "turns", int),
+        of_workflow,
+        field_of(data, "by_task", bool),
+        failures,
+        norms,
+        None if untyped is None else profile_from_dict(untyped, of_workflow=of_workflow),
     )
 
 
