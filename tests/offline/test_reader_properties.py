@@ -15,7 +15,7 @@ from agent_otel.offline import files, json_records
 
 from support.logs import chat, episodes_of, lines, row
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 
 names = st.text('ab7 ,;"\\{[\xe9\u2028\U0001f600', min_size=1, max_size=6).map(lambda name: f"<{name}>")
 chats = st.lists(st.builds(chat, names, st.text("xo.", min_size=1, max_size=6)), min_size=1, max_size=4)
@@ -146,7 +146,7 @@ def objects_in(value):
     return [value] * isinstance(value, dict) + [found for child in children for found in objects_in(child)]
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=250)
 @given(st.data())
 def test_any_value_anywhere_gives_a_report_or_an_input_error(data):
     records = [

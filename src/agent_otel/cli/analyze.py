@@ -117,7 +117,10 @@ def _check_output(page: Path, inputs: list[str]) -> None:
 
 def _write_page(report: Report, page: Path, title: str | None) -> None:
     try:
-        write_atomically(page, report.to_html(title))
+        if page.exists() and not page.is_file():  # a pipe or a device, which must not be replaced
+            page.write_text(report.to_html(title), encoding="utf-8")
+        else:
+            write_atomically(page, report.to_html(title))
     except OSError as error:
         raise logs.BadInput(f"cannot write {page}: {error.strerror}") from None
     click.echo(f"\nWrote {page}", err=True)

@@ -66,7 +66,8 @@ def run(
         if isinstance(item, Judged):
             turn, verdict, key = item
             builder.add_turn(turn, verdict, key)
-            order.see(key, turn.ended)
+            if turn.ended is not None:
+                order.see(key, turn.ended)
             for record in index.observe(turn, verdict.place) if index else ():
                 builder.add_event(record)
         elif isinstance(item, End):

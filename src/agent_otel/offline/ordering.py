@@ -36,8 +36,8 @@ class OrderWatch:
         self._time: float | None = None
         self._steps: Counter[bool] = Counter()
 
-    def see(self, key: Hashable, time: float | None) -> None:
-        if key != self._key and time is not None:
+    def see(self, key: Hashable, time: float) -> None:
+        if key != self._key:
             if self._time is not None:
                 self._steps[time < self._time] += 1
             self._key, self._time = key, time

@@ -10,7 +10,7 @@ from agent_otel.engine.core import NO_ADVICE, Engine
 from agent_otel.engine.detectors.plan import Detector
 from agent_otel.engine.episodes import EpisodeSettings
 from agent_otel.engine.events import EpisodeEvent, Verdict
-from agent_otel.engine.turns import Place, Turn
+from agent_otel.engine.turns import Place, Turn, build
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.sources import Source, read
 
@@ -37,7 +37,7 @@ class Replay:
             if isinstance(item, End):
                 engine.conversations.end(item.key, "ended")
             else:
-                yield Judged(item.turn, self._observe(item), item.key)
+                yield build(Judged, (item.turn, self._observe(item), item.key))
             if engine.closings:
                 yield from engine.closings
                 engine.closings.clear()

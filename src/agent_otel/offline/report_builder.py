@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from agent_otel.engine.events import Episode, EpisodeEvent, Verdict
 from agent_otel.engine.stability.results import Alert, Cleared, Learned, Record, Window
 from agent_otel.engine.stability.settings import StabilitySettings
-from agent_otel.engine.turns import Turn
+from agent_otel.engine.turns import Turn, build
 from agent_otel.offline.report import Report
 from agent_otel.offline.tallies import Cell, Course, Strip, Tally, TurnState
 
@@ -146,7 +146,9 @@ class ReportBuilder:
 
 def _cell(turn: Turn, verdict: Verdict, strip: Strip) -> Cell:
     state, tools = _state(verdict, strip), tuple([call.name for call in turn.calls])
-    return Cell(verdict.turn_index, state, turn.agent, verdict.signals, tools, verdict.rtd, verdict.evidence)
+    return build(
+        Cell, (verdict.turn_index, state, turn.agent, verdict.signals, tools, verdict.rtd, verdict.evidence)
+    )
 
 
 def _state(verdict: Verdict, strip: Strip) -> TurnState:

@@ -181,7 +181,8 @@ class _View:
         )
 
     def _bar(self, share: float, style: str) -> Text:
-        return Text(self._levels[-1] * max(1, round(share * BAR_WIDTH)), style)
+        full = max(4, min(BAR_WIDTH, self._width - 48))
+        return Text(self._levels[-1] * max(1, round(share * full)), style)
 
 
 def _tallies(kind: str, tallies: list[Tally]) -> Table:

@@ -11,12 +11,13 @@ from agent_otel.engine.replies import message_reply, text_of
 from agent_otel.engine.turns import Reply, ToolCall, Turn
 from agent_otel.offline.errors import kind_of, quoted
 from agent_otel.offline.readers import messages
-from agent_otel.offline.readers.facts import OF_A_CONVERSATION, read_facts, read_time
+from agent_otel.offline.readers.facts import OF_A_CONVERSATION, TIME_KEYS, read_facts, read_time
 
 _ANSWERED_BY_THE_CALLER = frozenset(
     {"function", "custom_tool", "computer", "shell", "local_shell", "apply_patch"}
 )
 _OTHER_ROLES = frozenset({"user", "system", "developer", "human"})
+_TIMED = frozenset(TIME_KEYS)
 _REMEMBERED_CALLS, _REMEMBERED_TEXT = 8, 500
 
 
@@ -70,7 +71,8 @@ class Transcript:
         """Raises ValueError, to be read after the words `message 3`."""
         if type(message) is not dict and not isinstance(message, Mapping):
             raise ValueError(f"is {kind_of(message)}, not an object")
-        role, time = message.get("role"), read_time(message, self._notes)
+        role = message.get("role")
+        time = None if _TIMED.isdisjoint(message) else read_time(message, self._notes)
         if isinstance(role, str):
             self._add_message(message, role.strip().lower(), time)
         elif not isinstance(kind := message.get("type"), str) or kind == "message":
