@@ -193,3 +193,10 @@ def test_a_file_of_format_1_still_opens_and_means_the_same():
     scores = [window.dimensions["semantic_similarity"] for window in report.windows]
     assert min(scores[:6]) > 0.5 > max(scores[6:])
     assert min(window.dimensions["tool_parameters"] for window in report.windows) > 0.5
+
+
+def test_the_order_of_a_files_keys_does_not_matter(baseline, path):
+    path.write_text(
+        json.dumps(json.loads(path.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1])))
+    )
+    assert Baseline.load(path)._to_dict() == baseline._to_dict()

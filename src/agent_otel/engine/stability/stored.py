@@ -60,7 +60,7 @@ def profile_from_dict(data: Any, *, of_workflow: bool) -> Profile:
         of_workflow,
         field_of(data, "by_task", bool),
         failures,
-        norms,
+        {name: norms[name] for name in BY_NAME if name in norms},
         None if untyped is None else profile_from_dict(untyped, of_workflow=of_workflow),
     )
 
@@ -68,7 +68,9 @@ def profile_from_dict(data: Any, *, of_workflow: bool) -> Profile:
 def _norm_from_dict(name: str, data: Any) -> Norm:
     if (feature := BY_NAME.get(name)) is None:
         raise ValueError("this version of agent-otel does not know it")
-    starts = {context: list_of(data["cells"], context, int) for context in field_of(data, "cells", dict)}
+    # Cells are numbered in sorted order, so a tool that reorders the file's keys changes nothing.
+    contexts = sorted(field_of(data, "cells", dict))
+    starts = {context: list_of(data["cells"], context, int) for context in contexts}
     if not starts or any(each[:1] != [0] or each != sorted(set(each)) for each in starts.values()):
         raise ValueError('"cells" must give each context rising positions from 0')
     cells = Cells(starts)
@@ -81,7 +83,7 @@ def _norm_from_dict(name: str, data: Any) -> Norm:
     )
     if (_array(data, "errors", len(cells)) < 0).any():
         raise ValueError('"errors" cannot be negative')
-    common["errors"] = data["errors"]
+    common["errors"] = [float(error) for error in data["errors"]]
     if feature.encoding is None:
         return Rate(**common, means=_array(data, "means", len(cells), 1))
     encoding = feature.encoding(list_of(data, "labels", str))
