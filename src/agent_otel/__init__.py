@@ -14,10 +14,9 @@ from agent_otel.tracing.conversations import (
     end_conversation,
     suspend_conversation,
 )
+from agent_otel.tracing.handles import ToolHandle, TurnHandle
 from agent_otel.tracing.scopes import bind_context
-from agent_otel.tracing.tool_scope import ToolHandle
 from agent_otel.tracing.tools import tool
-from agent_otel.tracing.turn_scope import TurnHandle
 from agent_otel.tracing.turns import current_turn, turn
 
 if TYPE_CHECKING:

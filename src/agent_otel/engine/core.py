@@ -146,7 +146,7 @@ class Engine:
         if conversation is None:
             return None
         taken = Conversation(key, conversation.id, now)
-        taken.lanes, conversation.lanes = conversation.lanes, {}
+        taken.lanes, taken.in_flight, conversation.lanes = conversation.lanes, conversation.in_flight, {}
         self.unstable.difference_update(taken.lanes.values())
         self.conversations.end(key, "evicted")
         return taken

@@ -1,11 +1,10 @@
-"""Runs the engine for live traffic: one lock, one engine call per turn, and everything else outside it."""
+"""Takes live turns to the ledger, and does outside its lock whatever may be slow or call back in."""
 
 import os
-import threading
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, Tracer
@@ -14,29 +13,21 @@ from agent_otel.engine import snapshots
 from agent_otel.engine.content import clean_name
 from agent_otel.engine.conversations import Conversation
 from agent_otel.engine.core import NO_ADVICE, Advice, Engine
-from agent_otel.engine.events import ConversationState, EpisodeEvent, Verdict
+from agent_otel.engine.events import ConversationState, Verdict
 from agent_otel.engine.stability.results import Reading, Record, Window
 from agent_otel.engine.turns import Place, ToolCall, Turn
 from agent_otel.pipeline.faults import is_deadline, log_fault
 from agent_otel.pipeline.hooks import Event, Hooks
 from agent_otel.pipeline.instruments import Instruments
-from agent_otel.pipeline.labels import OVERFLOW, Series
+from agent_otel.pipeline.ledger import Counted, Ledger, Reentered
 from agent_otel.pipeline.options import Settings
 from agent_otel.pipeline.scoring import Scoring
 from agent_otel.pipeline.worker import Worker
 from agent_otel.tracing.runtime import warn_once
 
 SWEEP_BATCH = 500
-SUSPENDED_SECONDS = 120
-MAX_SUSPENDED_TURNS = 100
 
-_P = ParamSpec("_P")
 _R = TypeVar("_R")
-_Counted: TypeAlias = tuple[EpisodeEvent, Series | None]
-
-
-class _Reentered(Exception):
-    """A finaliser or a signal handler called in while this same thread was inside the engine."""
 
 
 class LiveRecorder:
@@ -54,13 +45,8 @@ class LiveRecorder:
         synchronous: bool = False,
         scoring: Scoring | None = None,
     ) -> None:
-        self.settings, self.tracer, self.instruments, self.service_name = (
-            settings,
-            tracer,
-            instruments,
-            service_name,
-        )
-        self.clock = clock
+        self.settings, self.tracer, self.instruments = settings, tracer, instruments
+        self.service_name, self.clock = service_name, clock
         self.captures_content, self.control_flow = settings.captures_content, settings.control_flow
         self.stand_in_for: Callable[[str], Callable[..., Any] | None] | None = None
         self.on_turn: Callable[[Turn, Verdict], None] | None = None
@@ -72,20 +58,19 @@ class LiveRecorder:
         """Delivers the turns still being assembled: those of one conversation, or with None all."""
         self.before_end: list[Callable[[Hashable], None]] = []
         """Run with a conversation's key before it is ended or suspended."""
+        self.before_flush: list[Callable[[], None]] = []
         self.before_close: list[Callable[[], None]] = []
         self.chores: list[Callable[[], None]] = []
         """Run about once a second, and before a flush."""
         self.closed = False
         self._successor: LiveRecorder | None = None
         self._hooks, self._synchronous = hooks, synchronous
-        self._lock, self._busy = threading.RLock(), False
         self._engine = Engine(
             settings.detectors, settings.episodes, run=os.urandom(6).hex(), fault=self.user_fault
         )
         self._counts = instruments.counts
-        self._suspended: dict[tuple[str, int], float] = {}
-        """When each agent last handed over an open episode of each length."""
-        self._known_agents: dict[str, str] = {}
+        self.ledger = Ledger(self._engine, self._counts, clock)
+        self._queue_for_scoring = None if synchronous else self._score
         self.scoring = scoring or Scoring(
             baseline=settings.baseline,
             settings=settings.stability,
@@ -110,8 +95,8 @@ class LiveRecorder:
         if self.closed:
             return None
         try:
-            conversation = self._locked(self._begin, key, conversation_id, within)
-        except _Reentered:
+            conversation = self.ledger.locked(self.ledger.begin, key, conversation_id, within)
+        except Reentered:
             self.dropped("reentrant_call")
             return None
         if self._engine.closings or self._engine.conversations.evictions:
@@ -129,10 +114,13 @@ class LiveRecorder:
         if self.closed:
             conclude(None)
             return
+        ledger = self.ledger
         try:
             advice = self._consult(turn, conversation, lane) if self._engine.runs_user_code else NO_ADVICE
-            verdict, events = self._locked(self._observe, turn, conversation, lane, advice)
-        except _Reentered:
+            verdict, events = ledger.locked(
+                ledger.observe, turn, conversation, lane, advice, self._queue_for_scoring
+            )
+        except Reentered:
             if not self._defer(partial(self.finish, turn, conversation, lane, context, conclude)):
                 conclude(None)
             return
@@ -151,13 +139,13 @@ class LiveRecorder:
         self._settle(partial(self._engine.conversations.release, conversation, self.clock()))
 
     def count_call(self, agent: str, call: ToolCall) -> None:
-        self._settle(lambda: self._counts.add_call(self._counts.agents[agent], call))
+        self._settle(partial(self.ledger.count_call, agent, call))
 
     def offer_call(self, call: ToolCall, span: Span) -> bool:
         return self.call_taker is not None and self.call_taker(call, span)
 
     def report_outcome(self, turn: Turn, place: Place, outcome: bool) -> None:
-        if not self.closed and (scored := self._as_scored(turn)) is not None:
+        if not self.closed and (scored := self.ledger.as_scored(turn)) is not None:
             self.scoring.report_outcome(scored, place, outcome)
 
     def end_conversation(self, key: Hashable) -> None:
@@ -169,7 +157,11 @@ class LiveRecorder:
 
     def suspend(self, conversation_id: str) -> str | None:
         self._gather(conversation_id)
-        taken = self._settle(partial(self._take_out, conversation_id), defer=False)
+        taken = self._settle(partial(self.ledger.take_out, conversation_id), defer=False)
+        if taken is not None and taken.in_flight:
+            warn_once(
+                "suspend_conversation was called while a turn was running; the snapshot lacks that turn."
+            )
         return None if taken is None else snapshots.encode(taken, time.time() - self.clock())
 
     def resume(self, conversation_id: str, snapshot: object) -> None:
@@ -181,7 +173,7 @@ class LiveRecorder:
                 f"a snapshot cannot be used, as {problem}; its conversation starts afresh.",
             )
         else:
-            self._settle(partial(self._put_back, conversation_id, lanes))
+            self._settle(partial(self.ledger.put_back, conversation_id, lanes))
 
     def dropped(self, reason: str, warning: str | None = None) -> None:
         if self._successor is not None:
@@ -201,19 +193,6 @@ class LiveRecorder:
         self.dropped(reason)
         log_fault(f"a {reason}")
 
-    def open_episodes(self) -> Mapping[str, Sequence[int]]:
-        lengths: dict[str, list[int]] = {agent: [] for agent in self._known_agents.copy().values()}
-        for sequence in self._engine.unstable.copy():  # copying is atomic, so no turn waits for this
-            if (episode := sequence.episodes.open) is not None:
-                lengths.setdefault(self._known_agents.get(episode.agent, OVERFLOW), []).append(episode.turns)
-        return lengths
-
-    def longest_suspended(self) -> Mapping[str, int]:
-        """An application that suspends after every turn holds no open episode, yet can be stuck."""
-        since = self.clock() - SUSPENDED_SECONDS
-        recent = [key for key, when in self._suspended.copy().items() if when >= since]
-        return dict(sorted(recent))
-
     def readings(self) -> Sequence[Reading]:
         return self.scoring.readings()
 
@@ -230,6 +209,8 @@ class LiveRecorder:
         if self.closed:
             return True
         deadline = time.monotonic() + timeout
+        for step in self.before_flush:
+            step()
         if self.catch_up is not None:
             self.catch_up(None)
         settled = self._worker is None or self._worker.drain(timeout)
@@ -271,23 +252,13 @@ class LiveRecorder:
         if self.catch_up is not None:
             self.catch_up(key)
 
-    def _locked(self, work: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with self._lock:
-            if self._busy:
-                raise _Reentered
-            try:
-                self._busy = True
-                return work(*args, **kwargs)
-            finally:
-                self._busy = False
-
     def _settle(self, work: Callable[[], _R], *, defer: bool = True) -> _R | None:
         """Runs work on the engine, and publishes the episodes that it closed."""
         if self.closed:
             return None
         try:
-            result, events = self._locked(lambda: (work(), self._count(())))
-        except _Reentered:
+            result, events = self.ledger.locked(lambda: (work(), self.ledger.count()))
+        except Reentered:
             if defer:
                 self._defer(partial(self._settle, work))
             return None
@@ -300,57 +271,15 @@ class LiveRecorder:
         self.dropped("reentrant_call")
         return False
 
-    def _begin(self, key: Hashable, conversation_id: str | None, within: Conversation | None) -> Conversation:
-        if within is None:
-            return self._engine.begin(key, conversation_id, self.clock())
-        within.in_flight += 1
-        return within
-
     def _consult(self, turn: Turn, conversation: Conversation, lane: str) -> Advice:
-        history = self._locked(self._engine.history, turn, conversation, lane)
+        history = self.ledger.locked(self._engine.history, turn, conversation, lane)
         return self._engine.consult(turn, history, conversation, lane)
 
-    def _observe(
-        self, turn: Turn, conversation: Conversation, lane: str, advice: Advice
-    ) -> tuple[Verdict, Sequence[_Counted]]:
-        engine = self._engine
-        try:
-            verdict = engine.observe(turn, conversation, lane, advice)
-        finally:
-            engine.conversations.release(conversation, self.clock())
-        self._counts.add_turn(
-            self._known_agents.get(turn.agent) or self._label(turn.agent), turn.calls, verdict
-        )
-        if not self._synchronous:  # under the lock, so that turns are scored in the order of their indices
-            self._score(turn, verdict.place)
-        return verdict, self._count(verdict.events) if verdict.events or engine.closings else ()
-
-    def _label(self, agent: str) -> str:
-        label = self._counts.know_agent(agent, self._engine.plan.signals)
-        self._known_agents[label] = label
-        return label
-
     def _score(self, turn: Turn, place: Place) -> None:
-        if (scored := self._as_scored(turn)) is not None:
+        if (scored := self.ledger.as_scored(turn)) is not None:
             self.scoring.submit(scored, place)
 
-    def _as_scored(self, turn: Turn) -> Turn | None:
-        """Names beyond the label caps get no index: a mixture of agents would only seem to drift."""
-        if turn.agent not in self._known_agents:
-            return None
-        if turn.workflow is not None and self._counts.workflows[turn.workflow] == OVERFLOW:
-            return turn._replace(workflow=None)
-        return turn
-
-    def _count(self, events: Sequence[EpisodeEvent]) -> list[_Counted]:
-        engine = self._engine
-        events, engine.closings = [*events, *engine.closings], []
-        if engine.conversations.evictions:
-            self._counts.drop("conversation_evicted", engine.conversations.evictions)
-            engine.conversations.evictions = 0
-        return [(event, self._counts.add_event(event)) for event in events]
-
-    def _publish(self, events: Sequence[_Counted], context: Context | None) -> None:
+    def _publish(self, events: Sequence[Counted], context: Context | None) -> None:
         for event, recovery in events:
             if recovery is not None:
                 self.instruments.record_recovery(event.episode, recovery, context)
@@ -369,25 +298,3 @@ class LiveRecorder:
         if self.on_event is not None:
             self.on_event(event)
         self._hooks.publish(event, self, all_inline=self._synchronous)
-
-    def _take_out(self, conversation_id: str) -> Conversation | None:
-        live = self._engine.conversations.find(conversation_id, self.clock())
-        if live is not None and live.in_flight:
-            warn_once(
-                "suspend_conversation was called while a turn was running; the snapshot lacks that turn."
-            )
-        taken = self._engine.take_out(conversation_id, self.clock())
-        if taken is not None:
-            self._count_handovers(taken.lanes, "out")
-        return taken
-
-    def _put_back(self, conversation_id: str, lanes: dict[str, Any]) -> None:
-        if self._engine.put_back(conversation_id, lanes, self.clock()):
-            self._count_handovers(lanes, "in")
-
-    def _count_handovers(self, lanes: dict[str, Any], direction: str) -> None:
-        for sequence in lanes.values():
-            if (episode := sequence.episodes.open) is not None:
-                self._counts.add_handover(agent := self._label(episode.agent), direction)
-                if direction == "out":
-                    self._suspended[agent, min(episode.turns, MAX_SUSPENDED_TURNS)] = self.clock()

@@ -8,9 +8,10 @@ from opentelemetry.context import Context, get_current
 
 from agent_otel.engine.content import digest
 from agent_otel.engine.events import ConversationState
+from agent_otel.tracing.blocks import Block
 from agent_otel.tracing.runtime import Recorder, recorder_in, warn_once
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, ConversationRef, Scope, scope_in
-from agent_otel.tracing.wrappers import Begin, Block, Function, decorate
+from agent_otel.tracing.wrappers import Begin, Function, decorate
 
 ConversationId: TypeAlias = str | int | UUID
 MAX_ID = 256

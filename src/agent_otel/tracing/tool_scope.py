@@ -10,26 +10,12 @@ from agent_otel.engine.calls import UNSEEN, UNSEEN_ARGUMENTS, Arguments, tool_ca
 from agent_otel.engine.turns import ToolCall
 from agent_otel.tracing import attributes, content_gate
 from agent_otel.tracing.control_flow import Flow, flow_of
+from agent_otel.tracing.handles import ToolHandle
 from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.scopes import open_turn_in, scope_in
 from agent_otel.tracing.traced_scope import TracedScope
 
 _FAULTS = (failures.INVALID_ARGUMENTS, failures.UNKNOWN_TOOL, failures.SCHEMA_MISMATCH)
-
-
-class ToolHandle:
-    """What `with tool(name) as call` gives."""
-
-    __slots__ = ()
-
-    def set_result(self, result: object) -> None:
-        """Records the result. If it is an error that the tool returned, the call has failed."""
-
-    def mark_failed(self, error_type: str = failures.RETURNED_ERROR) -> None:
-        """Fails the call. `unknown_tool` and `invalid_arguments` also give the signals of those names."""
-
-
-NO_TOOL = ToolHandle()
 
 
 class ToolSpec(NamedTuple):

@@ -9,12 +9,14 @@ from opentelemetry.context import Context
 from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments
 from agent_otel.engine.checks import check_callable, check_name
 from agent_otel.engine.content import Copy, clean_name
+from agent_otel.tracing.blocks import Block
+from agent_otel.tracing.handles import NO_TOOL, ToolHandle
 from agent_otel.tracing.parameters import Parameters, function_name, lenient_name, owner_digest
 from agent_otel.tracing.runtime import Recorder, recorder_in
 from agent_otel.tracing.schemas import block_schema_test, schema_test
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope, scope_in
-from agent_otel.tracing.tool_scope import NO_TOOL, ToolHandle, ToolScope, ToolSpec
-from agent_otel.tracing.wrappers import Begin, Block, Function, decorate
+from agent_otel.tracing.tool_scope import ToolScope, ToolSpec
+from agent_otel.tracing.wrappers import Begin, Function, decorate
 
 
 class _SameCall(Scope):

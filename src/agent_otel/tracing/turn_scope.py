@@ -1,8 +1,8 @@
 """A turn in flight: collects its calls, marks and reply, and writes the verdict on its span."""
 
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, Never
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
 
 from opentelemetry.context import Context
 
@@ -15,6 +15,7 @@ from agent_otel.engine.replies import data_reply, message_reply, read_message, t
 from agent_otel.engine.turns import Mark, Place, Reply, ToolCall, Turn
 from agent_otel.tracing import attributes, content_gate, reports
 from agent_otel.tracing.control_flow import Flow, flow_of
+from agent_otel.tracing.handles import TurnHandle
 from agent_otel.tracing.lanes import claim_lane, free_lane, implied_conversation
 from agent_otel.tracing.runtime import Recorder
 from agent_otel.tracing.scopes import ConversationRef, open_turn_in, scope_in
@@ -22,45 +23,6 @@ from agent_otel.tracing.traced_scope import Pause, TracedScope, timed
 
 MAX_CALLS = 1000
 MAX_MARKS = 16
-
-
-class TurnHandle:
-    """What `current_turn()` and `with turn() as t` give. Outside a turn its methods do nothing."""
-
-    __slots__ = ()
-
-    def mark_unstable(self, signal: str = "marked", *, auto_recover: bool = False) -> None:
-        """Calls this turn unstable. `signal` labels metrics, so make it a short fixed name.
-
-        An episode opened this way waits for `mark_recovered`, unless `auto_recover` is set.
-        """
-
-    def mark_recovered(self) -> None:
-        """Closes the open episode, if there is one."""
-
-    def set_reply(self, reply: object, *, truncated: bool = False) -> None:
-        """Records text, structured output or a model's response, in place of the return value."""
-
-    def report(
-        self,
-        *,
-        task_type: str | None = None,
-        confidence: float | None = None,
-        outcome: bool | None = None,
-        votes: Iterable[Hashable] | Mapping[Any, Hashable] | None = None,
-        handoff_to: str | None = None,
-        overridden: bool | None = None,
-        violations: str | Iterable[str] | None = None,
-        **misspelt: Never,
-    ) -> None:
-        """Tells the stability index what it cannot observe. `outcome` may come after the turn has ended."""
-
-    def paused(self) -> Pause:
-        """A block spent waiting for a person. Its time does not count as latency."""
-        return Pause(None)
-
-
-NO_TURN = TurnHandle()
 
 
 class TurnSpec(NamedTuple):

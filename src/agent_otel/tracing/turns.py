@@ -8,13 +8,15 @@ from opentelemetry.context import Context, get_current
 
 from agent_otel.engine.checks import check_name
 from agent_otel.engine.content import clean_name
+from agent_otel.tracing.blocks import Block
 from agent_otel.tracing.conversations import ConversationId, resolve
+from agent_otel.tracing.handles import NO_TURN, TurnHandle
 from agent_otel.tracing.parameters import Parameters, function_name, lenient_name
 from agent_otel.tracing.runtime import Recorder, recorder_in
 from agent_otel.tracing.schemas import block_schema_test, schema_test
 from agent_otel.tracing.scopes import Scope, open_turn_in
-from agent_otel.tracing.turn_scope import NO_TURN, TurnHandle, TurnScope, TurnSpec
-from agent_otel.tracing.wrappers import Begin, Block, Function, decorate
+from agent_otel.tracing.turn_scope import TurnScope, TurnSpec
+from agent_otel.tracing.wrappers import Begin, Function, decorate
 
 
 class TurnBlock(Block[TurnHandle]):

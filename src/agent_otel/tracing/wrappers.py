@@ -1,12 +1,12 @@
-"""Runs a function of any kind, or a `with` block, inside a scope."""
+"""Runs a function of any kind inside a scope."""
 
 import functools
 import inspect
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from types import CoroutineType, TracebackType
-from typing import Any, Generic, TypeAlias, TypeVar
+from types import CoroutineType
+from typing import Any, TypeAlias, TypeVar
 
 from opentelemetry.context import Context, attach, get_current
 
@@ -18,7 +18,6 @@ Begin: TypeAlias = Callable[[Recorder, Context, tuple[Any, ...], dict[str, Any]]
 """Starts the scope of one call. It never raises, except in strict mode."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_Handle = TypeVar("_Handle")
 
 
 def decorate(target: Any, prepare: Callable[[Callable[..., Any]], Begin]) -> Any:
@@ -216,57 +215,3 @@ async def _drive_async(
             step = generator.asend((yield item))
         except BaseException as thrown:
             step = generator.athrow(thrown)
-
-
-class Block(Generic[_Handle]):
-    """A context manager, sync or async, that may be entered again and from several threads at once."""
-
-    __slots__ = ("_entries",)
-
-    def __init__(self) -> None:
-        self._entries: list[tuple[Scope | None, Context]] = []
-
-    def _begin_block(self, context: Context) -> Scope | None:
-        raise NotImplementedError
-
-    def _handle(self, scope: Scope | None) -> _Handle:
-        raise NotImplementedError
-
-    def __enter__(self) -> _Handle:
-        outer = get_current()
-        scope = self._begin_block(outer)
-        self._entries.append((scope, outer))
-        if scope is not None:
-            attach(scope.context)
-        return self._handle(scope)
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        scope, outer = self._take_entry()
-        if scope is not None:
-            scope.leave(outer)
-            if error is None:
-                scope.succeed(UNSEEN)
-            else:
-                scope.fail(error)
-
-    async def __aenter__(self) -> _Handle:
-        return self.__enter__()
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self.__exit__(kind, error, traceback)
-
-    def _take_entry(self) -> tuple[Scope | None, Context]:
-        entries = self._entries[::-1]
-        entry = entries[0]
-        if len(entries) > 1:
-            here = get_current()
-            entry = next((e for e in entries if e[0] is not None and e[0].encloses(here)), entry)
-        try:
-            self._entries.remove(entry)
-        except ValueError:  # another thread took the same scopeless entry
-            return self._take_entry()
-        return entry

@@ -1,0 +1,61 @@
+"""What users hold while a turn or a tool call runs. These base classes are also the ones that do nothing."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Never
+
+from agent_otel.engine import failures
+from agent_otel.tracing.traced_scope import Pause
+
+
+class TurnHandle:
+    """What `current_turn()` and `with turn() as t` give. Outside a turn its methods do nothing."""
+
+    __slots__ = ()
+
+    def mark_unstable(self, signal: str = "marked", *, auto_recover: bool = False) -> None:
+        """Calls this turn unstable. `signal` labels metrics, so make it a short fixed name.
+
+        An episode opened this way waits for `mark_recovered`, unless `auto_recover` is set.
+        """
+
+    def mark_recovered(self) -> None:
+        """Closes the open episode, if there is one."""
+
+    def set_reply(self, reply: object, *, truncated: bool = False) -> None:
+        """Records text, structured output or a model's response, in place of the return value."""
+
+    def report(
+        self,
+        *,
+        task_type: str | None = None,
+        confidence: float | None = None,
+        outcome: bool | None = None,
+        votes: Iterable[Hashable] | Mapping[Any, Hashable] | None = None,
+        handoff_to: str | None = None,
+        overridden: bool | None = None,
+        violations: str | Iterable[str] | None = None,
+        **misspelt: Never,
+    ) -> None:
+        """Tells the stability index what it cannot observe. `outcome` may come after the turn has ended."""
+
+    def paused(self) -> Pause:
+        """A block spent waiting for a person. Its time does not count as latency."""
+        return Pause(None)
+
+
+NO_TURN = TurnHandle()
+
+
+class ToolHandle:
+    """What `with tool(name) as call` gives."""
+
+    __slots__ = ()
+
+    def set_result(self, result: object) -> None:
+        """Records the result. If it is an error that the tool returned, the call has failed."""
+
+    def mark_failed(self, error_type: str = failures.RETURNED_ERROR) -> None:
+        """Fails the call. `unknown_tool` and `invalid_arguments` also give the signals of those names."""
+
+
+NO_TOOL = ToolHandle()
