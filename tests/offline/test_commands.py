@@ -141,7 +141,7 @@ def test_html_does_not_overwrite_the_first_log_of_a_glob(tmp_path):
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
 def test_html_is_written_into_a_pipe_and_does_not_replace_it(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         cli("analyze", "calm", "--html", pipe)
         assert (reader.read(15), pipe.is_fifo()) == (b"<!doctype html>", True)
 
