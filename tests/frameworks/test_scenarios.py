@@ -155,6 +155,23 @@ def test_a_run_resumed_in_another_process_counts_its_call_once(driver, model, ca
     assert elsewhere.turns[0].index == 1
 
 
+def test_a_flush_records_a_paused_step_and_a_later_rejection_is_not_lost(driver, model, captured):
+    if not driver.can_pause:
+        pytest.skip("it has no approval of tool calls")
+    model.script(PARIS, say("Done."))
+    agent = driver(model, [weather()], guarded=["get_weather"])
+    agent.ask("Weather?")
+
+    agent_otel.flush()
+    assert len(captured.turns) == 1
+    agent.resume(False)
+
+    assert outline(captured) == [((), 0), ((), 0)]
+    assert not captured.events
+    # A hand-built graph's refusal is an ordinary message, known only by following a pause.
+    assert captured.records[1].overridden == (driver.__name__ != "HandBuiltGraph")
+
+
 def test_handoff(driver, model, captured):
     if driver.handoff_step is None:
         pytest.skip("a client has no agents")

@@ -60,6 +60,16 @@ def test_undoing_under_somebody_else_s_wrapper_leaves_theirs(loop, captured, mon
     assert (len(seen), len(captured.turns)) == (10, 5)
 
 
+def test_a_wrapper_that_somebody_else_took_off_is_put_back(loop, captured):
+    agent_otel.instrument("openai")
+    SyncAPIClient.request = vars(SyncAPIClient)["request"].__wrapped__
+
+    agent_otel.instrument("openai")
+    run_basic(loop)
+
+    assert outline(captured) == BASIC_TURNS
+
+
 def test_a_missing_framework_says_what_to_install():
     missing = next(framework for framework in FRAMEWORKS if framework.name not in INSTALLED)
     with pytest.raises(ModuleNotFoundError, match=f"pip install '{missing.distribution}>="):

@@ -20,6 +20,8 @@ from agent_otel.tracing.conversations import named
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope
 from agent_otel.tracing.wrappers import _drive, _drive_async
 
+_DRIVERS: dict[type, Any] = {GeneratorType: _drive, AsyncGeneratorType: _drive_async}
+
 
 def wrap_client(package: str, *paths: str) -> Wrapping:
     # The copies that `with_options` makes share their HTTP client.
@@ -82,8 +84,7 @@ class _Exchange(Scope):
         if hasattr(type(result), "__next__") or hasattr(type(result), "__anext__"):
             events, reading = result._iterator, _Reading(self, self._step)
             # Anything but a generator is a fault, found here and not under the application's loop.
-            drive: Any = {GeneratorType: _drive, AsyncGeneratorType: _drive_async}[type(events)]
-            result._iterator = drive(events, lambda: reading, (), {})
+            result._iterator = _DRIVERS[type(events)](events, lambda: reading, (), {})
         elif not hasattr(type(result), "http_request"):
             self._hear(result)
             return

@@ -78,8 +78,7 @@ def _begin_call(invocation: Invocation) -> Call | None:
     prepared, run_tool = invocation.argument(1, "prepared_call"), invocation.kwargs["tool_runner"]
     asked, confirmation = prepared.function_call, prepared.tool_context.tool_confirmation
     if confirmation is not None and not confirmation.confirmed:
-        if (found := run.find(asked.id)) is not None:
-            found[0].override(found[1])
+        run.refuse(asked.id)
         return None
     call = run.begin_call(Request(asked.id, asked.name, asked.args), invocation.argument(2, "agent").name)
     if call is None:

@@ -128,12 +128,13 @@ def _read_answers(run: Run, output: Any) -> None:
         (d for u in _updates(output) if (d := wire.field(u, "structured_response")) is not None), None
     )
     for message in _tool_messages(output):
+        if message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision":
+            run.refuse(message.tool_call_id)
         if (found := run.find(message.tool_call_id)) is None:
             continue
         (step, request), answer = found, _answer(message)
-        decided = message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
         broken = request.fault or failures.fault_in(str(answer.result)[: failures.MAX_MESSAGE])
-        if decided or (step.paused and answer.failed and not broken):
+        if step.paused and answer.failed and not broken:
             step.override(request)
         elif data is not None and len(step.pending) == 1 and not answer.failed:
             request.settled = True

@@ -25,6 +25,7 @@ class Ledger:
         if isinstance(recorder, LiveRecorder):
             self._patience = recorder.settings.episodes.idle_seconds
             recorder.chores.append(self._close_idle)
+            recorder.before_flush.append(self._close_paused)
             recorder.before_close.append(self._close_all)
             recorder.before_end.append(self._close_conversation)
             recorder.waiting_turn = self._turn_for
@@ -97,6 +98,13 @@ class Ledger:
         for step, since in oldest:
             if since <= limit:
                 self._give_up(step)
+
+    def _close_paused(self) -> None:
+        """A serverless process may never run again. A loop's step stays: its results would be lost."""
+        with self._lock:
+            paused = [step for step in self._waiting if step.paused]
+        for step in paused:
+            self._give_up(step)
 
     def _close_all(self) -> None:
         with self._lock:

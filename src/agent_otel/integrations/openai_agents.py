@@ -44,11 +44,21 @@ def _run(invocation: Invocation, agent: Any, state: Any) -> Run | None:
     hooks = invocation.kwargs.get("hooks")
     if hooks is not None and not isinstance(hooks, RunHooksBase):
         return None  # the SDK is about to refuse them
+    rejected = _rejected_in(state)
     run = Run.begin(WRAPPING, invocation.context, _conversation(invocation.kwargs, state), agent)
     if run is not None:
         run.read = _read_outcome
+        run.overridden = any(not run.ledger.find(run.conversation.key, each) for each in rejected)
         invocation.kwargs = {**invocation.kwargs, "hooks": _Hooks(hooks or RunHooksBase(), run)}
     return run
+
+
+def _rejected_in(state: Any) -> list[str]:
+    """The ids of the calls that a person refused before this run was resumed."""
+    asked = getattr(getattr(state, "_current_step", None), "interruptions", ())
+    return [
+        item.call_id for item in asked if state._context.is_tool_approved(item.name, item.call_id) is False
+    ]
 
 
 def _conversation(given: dict[str, Any], state: Any) -> ConversationRef | None:

@@ -123,7 +123,9 @@ class _Observer:
             if message.kind == "response":
                 break
             for part in message.parts:
-                if (found := run.find(getattr(part, "tool_call_id", None))) is not None:
+                if getattr(part, "outcome", None) == "denied":
+                    run.refuse(part.tool_call_id)
+                elif (found := run.find(getattr(part, "tool_call_id", None))) is not None:
                     _answer(*found, part)
 
 
@@ -133,9 +135,7 @@ def _read_result(call: Call, result: Any) -> object:
 
 def _answer(step: Step, request: Request, part: Any) -> None:
     outcome = getattr(part, "outcome", "retried")
-    if outcome == "denied":
-        step.override(request)
-    elif outcome == "skipped":
+    if outcome == "skipped":
         request.settled = True
     elif outcome == "interrupted":
         step.answer(request, UNSEEN)

@@ -78,6 +78,8 @@ class Run(Scope):
         """Looks at what the run returned."""
         self.paused = False
         """Set where a pause leaves no call unanswered."""
+        self.overridden = False
+        """Of the next step."""
         self.takes_clients = False
         """Whether users call model clients themselves inside this framework's runs."""
         self.caller = call_in(context)
@@ -141,6 +143,13 @@ class Run(Scope):
             self._take(found[0])
         return found
 
+    def refuse(self, call_id: object) -> None:
+        """A person rejected a call. If its step was recorded already, the next one is overridden."""
+        if (found := self.find(call_id)) is not None:
+            found[0].override(found[1])
+        elif not self.steps:
+            self.overridden = True
+
     def begin_call(self, asked: Request, agent: object = None) -> Call | None:
         context, name = get_current(), agent_name(agent) or self.agent
         found = self._request_behind(asked, name)
@@ -189,7 +198,8 @@ class Run(Scope):
         step = Step.begin(self.recorder, context, TurnSpec(agent), self.conversation)
         if step is not None:
             step.run, step.branch = self, branch
-            step.turn.facts.setdefault("overridden", False)
+            facts = step.turn.facts
+            facts["overridden"], self.overridden = facts.get("overridden") or self.overridden, False
             self.ledger.add(step)
         return step
 

@@ -68,11 +68,12 @@ def _model_answered(run: Run, event: Any) -> None:
 
 def _tool_ended(run: Run, event: Any) -> None:
     """A hook may cancel a call. After a pause, that is a person's doing."""
-    if event.cancel_message and (found := run.find(event.tool_use["toolUseId"])) is not None:
-        step, request = found
-        request.settled = True
-        if step.paused or event.cancel_message.startswith("CONFIRMATION_FAILED"):
-            step.override()
+    if event.cancel_message:
+        found = run.find(call_id := event.tool_use["toolUseId"])
+        if found is None or found[0].paused or event.cancel_message.startswith("CONFIRMATION_FAILED"):
+            run.refuse(call_id)
+        else:
+            found[1].settled = True
 
 
 _READERS = {
