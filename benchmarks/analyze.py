@@ -32,12 +32,13 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform 
 """
 
 
-def timed(source, runs):
+def timed(source, runs, repeats=1):
     best = float("inf")
     for _ in range(runs):
         started = time.process_time()
-        turns = agent_otel.analyze(source).turns
-        best = min(best, time.process_time() - started)
+        for _ in range(repeats):
+            turns = agent_otel.analyze(source).turns
+        best = min(best, (time.process_time() - started) / repeats)
     return turns, best
 
 
@@ -58,7 +59,8 @@ def scaling(folder, runs):
         write(
             log, ({**record, "id": f"{record['id']}/{copy}"} for copy in range(copies) for record in records)
         )
-        results.append(timed(log, runs))
+        # Both are timed for equally long, or a quiet moment would favour the short one.
+        results.append(timed(log, runs, repeats=10 // copies))
     (few, short), (many, long) = results
     print(
         f"scaling  {few:,} turns in {short:.2f} s, {many:,} in {long:.2f} s: {long / short:.1f} times as long"
