@@ -78,7 +78,7 @@ class LiveRecorder:
             clock=clock,
             emit=self._announce,
             dropped=self.dropped,
-            fault=self.fault,
+            fault=self._scoring_fault,
             inline=synchronous,
         )
         self._counts.service_name = service_name
@@ -191,7 +191,7 @@ class LiveRecorder:
 
     def user_fault(self, reason: str) -> None:
         self.dropped(reason)
-        log_fault(f"a {reason}")
+        log_fault(reason)
 
     def readings(self) -> Sequence[Reading]:
         return self.scoring.readings()
@@ -274,6 +274,12 @@ class LiveRecorder:
     def _consult(self, turn: Turn, conversation: Conversation, lane: str) -> Advice:
         history = self.ledger.locked(self._engine.history, turn, conversation, lane)
         return self._engine.consult(turn, history, conversation, lane)
+
+    def _scoring_fault(self, where: str) -> None:
+        if where in ("embedder", "state_folder"):  # the user's model or disk, not our code
+            self.user_fault(f"{where}_error")
+        else:
+            self.fault(where)
 
     def _score(self, turn: Turn, place: Place) -> None:
         if (scored := self.ledger.as_scored(turn)) is not None:
