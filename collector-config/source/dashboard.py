@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models import dashboard as model
 DATASOURCE = style.DataSourceRef(type_val="prometheus", uid="${datasource}")
 SELECTED = 'job=~"$service", gen_ai_agent_name=~"$agent"'
 # A series has one of the two labels. Workflows show while the selector is on All.
-WHO = "{{gen_ai_agent_name}}{{gen_ai_workflow_name}}"
+WHO = "{{job}}/{{gen_ai_agent_name}}{{gen_ai_workflow_name}}"
 
 # From which value up each colour applies.
 SCORE = {None: "red", 0.75: "yellow", 0.85: "green"}
@@ -22,7 +22,7 @@ def select(series, *matchers):
 
 
 def per_agent(aggregate, expression, *labels):
-    return f"{aggregate} by ({', '.join(['gen_ai_agent_name', *labels])}) ({expression})"
+    return f"{aggregate} by ({', '.join(['job', 'gen_ai_agent_name', *labels])}) ({expression})"
 
 
 def thresholds(colours):
@@ -75,7 +75,8 @@ def fraction(*args, unit="percentunit", **kwargs):
 ASI = select("agent:agent_otel_asi:mean")
 RECOVERY_RATE = select("agent:agent_otel_recovery_rate:ratio1h")
 RECOVERY_RATE_MEANS = (
-    "Recovered episodes over those recovered, unrecovered or never resumed, in the last hour."
+    "Recovered episodes over those recovered, unrecovered or not yet resumed, in the last hour. "
+    "It means little on a few episodes: the alert waits for 20."
 )
 
 
@@ -92,13 +93,16 @@ def now():
     )
     yield headline(
         "Longest open episode",
-        "In turns, on any worker.",
-        per_agent("max", select("agent_otel_longest_open_episode")),
+        "In turns, on any worker. An abandoned episode shows until it idles out, and a suspended one "
+        "for two minutes, even if it has since recovered.",
+        select("agent:agent_otel_longest_open_episode:max"),
         OPEN_FOR,
     )
 
 
 def recovery():
+    unresumed = select("agent:agent_otel_unresumed:increase1h")
+    as_outcome = '"agent_otel_outcome", "unresumed", "", ""'
     yield fraction("Recovery rate", RECOVERY_RATE_MEANS, RECOVERY_RATE, lines=RECOVERY)
     yield chart(
         "RTD quantiles",
@@ -113,9 +117,10 @@ def recovery():
         by="band",
     )
     yield chart(
-        "Episodes closed in the last hour",
-        "An unknown outcome was cut short by shutdown or eviction, and is outside the recovery rate.",
-        select("agent:agent_otel_episodes:increase1h"),
+        "Episodes in the last hour",
+        "The parts of the recovery rate. An unresumed episode is in a snapshot. An unknown one was cut "
+        "short by shutdown or eviction, and is outside the rate.",
+        f"{select('agent:agent_otel_episodes:increase1h')} or label_replace({unresumed}, {as_outcome})",
         by="agent_otel_outcome",
     )
     yield fraction(
@@ -196,13 +201,13 @@ def activity():
     )
     yield chart(
         "Workers",
-        "Processes that reported in the last 5 minutes.",
-        per_agent("count", per_agent("group", select("agent_otel_turns_total"), "job", "instance")),
+        "Processes that reported in the last 5 minutes, so a deployment briefly doubles it.",
+        per_agent("count", per_agent("group", select("agent_otel_turns_total"), "instance")),
     )
     yield chart(
         "Dropped in 5 minutes",
         "What the selected services could not measure, by reason.",
-        'sum by (agent_otel_reason) (agent:agent_otel_dropped:increase5m{job=~"$service"})',
+        'sum by (job, agent_otel_reason) (agent:agent_otel_dropped:increase5m{job=~"$service"})',
         by="agent_otel_reason",
     )
 

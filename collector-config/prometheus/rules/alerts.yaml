@@ -6,7 +6,8 @@ groups:
     rules:
       # A worker reports drift only after three windows, so the two drift alerts need no `for`.
       # It takes most of the traffic to fire them, or each added worker would add false alarms.
-      # Restarted workers need three windows again: meanwhile a low score keeps the alert firing.
+      # Restarted workers need three windows again: until then a low score keeps the alert firing.
+      # After that their verdict stands, since only they know the application's thresholds.
       - alert: AgentDrifting
         expr: |
           (
@@ -16,6 +17,7 @@ groups:
           ) or (
             agent:agent_otel_asi:mean < 0.75
             and on (job, gen_ai_agent_name, gen_ai_workflow_name) ALERTS{alertname="AgentDrifting"}
+            unless agent:agent_otel_warmed_up:ratio > 0.5
           )
         keep_firing_for: 15m
         labels:
@@ -34,6 +36,7 @@ groups:
           ) or (
             min without (agent_otel_dimension) (agent:agent_otel_asi_dimension:mean) < 0.5
             and on (job, gen_ai_agent_name, gen_ai_workflow_name) ALERTS{alertname="AgentDimensionCollapsed"}
+            unless agent:agent_otel_warmed_up:ratio > 0.5
           )
         keep_firing_for: 15m
         labels:
@@ -48,7 +51,8 @@ groups:
           runbook_url: docs/runbook.md#agentdimensioncollapsed
 
       # An abandoned episode closes half an hour late, so the rate sags whenever traffic falls.
-      # Recoveries over onsets does not, and has to agree.
+      # Recoveries over onsets does not, and has to agree. A suspended episode may only be waiting for
+      # its user, so it gets the same half hour before it counts against the agent.
       - alert: AgentRecoveryRateLow
         expr: |
           agent:agent_otel_recovery_rate:ratio1h < 0.5
@@ -56,6 +60,15 @@ groups:
           and
             agent:agent_otel_recovery_rate:ratio1h * agent:agent_otel_rated_episodes:increase1h
             / (sum by (job, gen_ai_agent_name) (agent:agent_otel_onsets:increase1h) >= 20) < 0.5
+          and
+            agent:agent_otel_recovery_rate:ratio1h * agent:agent_otel_rated_episodes:increase1h
+            < sum by (job, gen_ai_agent_name) (
+              agent:agent_otel_episodes:increase1h{agent_otel_outcome="unrecovered"}
+              or (
+                min_over_time(agent:agent_otel_unresumed:increase1h[30m])
+                and agent:agent_otel_unresumed:increase1h offset 30m
+              )
+            )
         for: 15m
         keep_firing_for: 10m
         labels:
@@ -78,20 +91,23 @@ groups:
           description: "{{ $value | humanizePercentage }} of its recoveries in the last hour took 7 turns or more."
           runbook_url: docs/runbook.md#agentrtdhigh
 
-      # The last value of a killed worker lingers, so only workers that still take turns count.
+      # An episode stays open long after its user has left, so only one that keeps growing counts. The
+      # five minutes bridge a suspended conversation's pauses. Its length is reported only up to 100.
       - alert: AgentStuck
         expr: |
-          max by (job, gen_ai_agent_name) (
-            agent_otel_longest_open_episode >= 10
-            and on (job, instance, gen_ai_agent_name) worker:agent_otel_turns:increase5m > 0
-          )
-        for: 6m
+          (
+            max_over_time(agent:agent_otel_longest_open_episode:max[5m]) >= 10
+            unless
+              max_over_time(agent:agent_otel_longest_open_episode:max[5m])
+              <= max_over_time(agent:agent_otel_longest_open_episode:max[10m] offset 5m)
+          ) or agent:agent_otel_longest_open_episode:max == 100
+        for: 10m
         keep_firing_for: 5m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.gen_ai_agent_name }} is stuck"
-          description: An episode has been open for {{ $value }} turns.
+          description: An episode has reached {{ $value }} turns, and keeps growing.
           runbook_url: docs/runbook.md#agentstuck
 
       - alert: AgentTelemetryDropped
@@ -112,7 +128,7 @@ groups:
       # The added label keeps the two sides of `or` apart. `_total` depends on the Collector's settings.
       - alert: AgentCollectorDropping
         expr: |
-          sum by (job) (
+          sum by (job, instance) (
             label_replace(
               rate({__name__=~"otelcol_(receiver_refused|exporter_send_failed)_spans(_total)?"}[5m]),
               "lost", "spans", "", ""
@@ -124,16 +140,36 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The Collector keeps refusing or losing telemetry
+          summary: "The Collector at {{ $labels.instance }} keeps refusing or losing telemetry"
           description: "{{ $value | humanize }} spans and metric points a second do not get through."
           runbook_url: docs/runbook.md#agentcollectordropping
 
+      # While a batch is being retried nothing counts as failed, so the alert above misses an outage.
+      - alert: AgentCollectorStalled
+        expr: |
+          sum by (job, instance, exporter) (otelcol_exporter_queue_size) > 0
+          unless on (job, instance, exporter) rate({__name__=~"otelcol_exporter_sent_spans(_total)?"}[5m]) > 0
+          unless on (job, instance, exporter) rate({__name__=~"otelcol_exporter_sent_metric_points(_total)?"}[5m]) > 0
+          unless on (job, instance, exporter) rate({__name__=~"otelcol_exporter_sent_log_records(_total)?"}[5m]) > 0
+        for: 5m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The Collector at {{ $labels.instance }} gets nothing through to its backend"
+          description: It has telemetry queued, and drops what it has retried for 15 minutes.
+          runbook_url: docs/runbook.md#agentcollectorstalled
+
+      # One alert for each host: both of its ports go down together, and hosts restart in turn.
       - alert: AgentCollectorDown
-        expr: min by (job) (up{job="agent-otel-collector"}) == 0
+        expr: |
+          min by (job, host) (
+            label_replace(up{job="agent-otel-collector"}, "host", "$1", "instance", "(.+):[0-9]+")
+          ) == 0
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: Prometheus cannot reach the Collector
-          description: Until it can, the alerts on agents see nothing new.
+          summary: "Prometheus cannot reach the Collector on {{ $labels.host }}"
+          description: Until it can, the alerts on agents see nothing new from there.
           runbook_url: docs/runbook.md#agentcollectordown

@@ -222,12 +222,34 @@ groups:
           sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_dimension) (
             agent_otel_asi_dimension ^ 0 * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
           )
+
+      # The vote on drift. Workers that are learning, have gone quiet or have just stopped keep their
+      # weight. Otherwise a lone dissenter would be the majority as soon as its peers fell silent.
+      - record: worker:agent_otel_drifting:weight
+        expr: |
+          group by (instance, job, gen_ai_agent_name, gen_ai_workflow_name) (
+            last_over_time(agent_otel_drifting[1h]) or last_over_time(agent_otel_baseline_progress[1h])
+          )
+          * on (instance, job, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          and on (job, instance) last_over_time(agent_otel_turns_total[10m])
       - record: agent:agent_otel_drifting:mean
         expr: |
           sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_kind) (
-            agent_otel_drifting * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+            agent_otel_drifting * on (instance, job, gen_ai_agent_name, gen_ai_workflow_name) group_left () worker:agent_otel_drifting:weight
           )
-          /
-          sum by (job, gen_ai_agent_name, gen_ai_workflow_name, agent_otel_kind) (
-            agent_otel_drifting ^ 0 * on (job, instance, gen_ai_agent_name) group_left () worker:agent_otel_turns:weight
+          / on (job, gen_ai_agent_name, gen_ai_workflow_name) group_left () sum without (instance) (worker:agent_otel_drifting:weight)
+
+      # The share of that vote on workers that have had three windows, and one to spare.
+      - record: agent:agent_otel_warmed_up:ratio
+        expr: |
+          sum without (instance) (
+            worker:agent_otel_drifting:weight
+            and on (instance, job, gen_ai_agent_name) (
+              sum by (instance, job, gen_ai_agent_name) (agent_otel_turns_total) >= 200
+              or sum by (instance, job) (agent_otel_turns_total) >= 200
+            )
           )
+          / sum without (instance) (worker:agent_otel_drifting:weight)
+
+      - record: agent:agent_otel_longest_open_episode:max
+        expr: max by (job, gen_ai_agent_name) (agent_otel_longest_open_episode)

@@ -82,3 +82,48 @@ tests:
               runbook_url: docs/runbook.md#agentdimensioncollapsed
       - {alertname: AgentDimensionCollapsed, eval_time: 40m, exp_alerts: [*collapsed]}
       - {alertname: AgentDrifting, eval_time: 5m, exp_alerts: []}
+
+  - name: a lone dissenter stays a minority when its peers stop first, go quiet or are still learning
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="stops"}', values: 300+20x10 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="1", gen_ai_agent_name="stops", agent_otel_kind="composite"}', values: 0x10 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="2", gen_ai_agent_name="stops"}', values: 150+10x12 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="2", gen_ai_agent_name="stops", agent_otel_kind="composite"}', values: 1x12 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="3", gen_ai_agent_name="quiet"}', values: 500x30}
+      - {series: 'agent_otel_drifting{job="s", instance="3", gen_ai_agent_name="quiet", agent_otel_kind="composite"}', values: 0x10 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="4", gen_ai_agent_name="quiet"}', values: 150x30}
+      - {series: 'agent_otel_drifting{job="s", instance="4", gen_ai_agent_name="quiet", agent_otel_kind="composite"}', values: 1x25 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="5", gen_ai_agent_name="learns"}', values: 280x30}
+      - {series: 'agent_otel_baseline_progress{job="s", instance="5", gen_ai_agent_name="learns"}', values: 0.9x30}
+      - {series: 'agent_otel_turns_total{job="s", instance="6", gen_ai_agent_name="learns"}', values: 150x30}
+      - {series: 'agent_otel_drifting{job="s", instance="6", gen_ai_agent_name="learns", agent_otel_kind="composite"}', values: 1x30}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[30m])', eval_time: 30m, exp_samples: []}
+
+  - name: drift that comes with a deployment fires, though the old workers served most of the hour
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="old", gen_ai_agent_name="a"}', values: 5000+50x10 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="old", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: 0x10 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="new", gen_ai_agent_name="a"}', values: _x6 0+50x20}
+      - {series: 'agent_otel_drifting{job="s", instance="new", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: _x6 0x2 1x17}
+    alert_rule_test:
+      - {alertname: AgentDrifting, eval_time: 21m, exp_alerts: [*drifting]}
+
+  - name: deploying lower thresholds ends both alerts, though the scores stay low
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="old", gen_ai_agent_name="a"}', values: 150+20x5 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="old", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: 1x5 stale}
+      - {series: 'agent_otel_drifting{job="s", instance="old", gen_ai_agent_name="a", agent_otel_kind="dimension"}', values: 1x5 stale}
+      - {series: 'agent_otel_turns_total{job="s", instance="new", gen_ai_agent_name="a"}', values: _x6 0+20x40}
+      - {series: 'agent_otel_drifting{job="s", instance="new", gen_ai_agent_name="a", agent_otel_kind="composite"}', values: _x6 0x40}
+      - {series: 'agent_otel_drifting{job="s", instance="new", gen_ai_agent_name="a", agent_otel_kind="dimension"}', values: _x6 0x40}
+      - {series: 'agent_otel_asi{job="s", instance="new", gen_ai_agent_name="a"}', values: _x9 0.7x37}
+      - {series: 'agent_otel_asi_dimension{job="s", instance="new", gen_ai_agent_name="a", agent_otel_dimension="tool_selection"}', values: _x9 0.2x37}
+    alert_rule_test:
+      - {alertname: AgentDrifting, eval_time: 25m, exp_alerts: [*drifting]}
+      - {alertname: AgentDimensionCollapsed, eval_time: 25m, exp_alerts: [*collapsed]}
+      - {alertname: AgentDrifting, eval_time: 35m, exp_alerts: []}
+      - {alertname: AgentDimensionCollapsed, eval_time: 35m, exp_alerts: []}

@@ -17,7 +17,8 @@ tests:
       - alertname: AgentRecoveryRateLow
         eval_time: 21m
         exp_alerts:
-          - exp_labels: {severity: critical, job: s, gen_ai_agent_name: a}
+          - &rarely_recovers
+            exp_labels: {severity: critical, job: s, gen_ai_agent_name: a}
             exp_annotations:
               summary: a rarely recovers
               description: It recovered from 25% of its episodes in the last hour.
@@ -66,28 +67,82 @@ tests:
               description: 40% of its recoveries in the last hour took 7 turns or more.
               runbook_url: docs/runbook.md#agentrtdhigh
 
-  - name: a long open episode fires
+  - name: suspended episodes that wait a quarter of an hour for their users are no low recovery rate
     interval: 1m
     input_series:
-      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="a"}', values: 0+2x15}
+      - {series: 'agent_otel_onsets_total{job="s", gen_ai_agent_name="a"}', values: 0+10x60}
+      - {series: 'agent_otel_handovers_total{job="s", gen_ai_agent_name="a", agent_otel_direction="out"}', values: 0+10x60}
+      - {series: 'agent_otel_handovers_total{job="s", gen_ai_agent_name="a", agent_otel_direction="in"}', values: 0x14 0+10x45}
+      - {series: 'agent_otel_episodes_total{job="s", gen_ai_agent_name="a", agent_otel_outcome="recovered"}', values: 0x14 0+10x45}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[60m])', eval_time: 60m, exp_samples: []}
+
+  - name: suspended episodes that nobody resumes are one
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_onsets_total{job="s", gen_ai_agent_name="a"}', values: 0+4x60}
+      - {series: 'agent_otel_handovers_total{job="s", gen_ai_agent_name="a", agent_otel_direction="out"}', values: 0+4x60}
+      - {series: 'agent_otel_handovers_total{job="s", gen_ai_agent_name="a", agent_otel_direction="in"}', values: 0+1x60}
+      - {series: 'agent_otel_episodes_total{job="s", gen_ai_agent_name="a", agent_otel_outcome="recovered"}', values: 0+1x60}
+    alert_rule_test:
+      - {alertname: AgentRecoveryRateLow, eval_time: 60m, exp_alerts: [*rarely_recovers]}
+
+  - name: an episode that keeps growing fires
+    interval: 1m
+    input_series:
       - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="a"}', values: 0+2x15}
     alert_rule_test:
       - alertname: AgentStuck
-        eval_time: 12m
+        eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, job: s, gen_ai_agent_name: a}
             exp_annotations:
               summary: a is stuck
-              description: An episode has been open for 24 turns.
+              description: An episode has reached 30 turns, and keeps growing.
               runbook_url: docs/runbook.md#agentstuck
 
-  - name: a short episode, one that soon closes and one on a stopped worker are not stuck
+  - name: so does one that is suspended, and takes a turn every four minutes on either worker
     interval: 1m
     input_series:
-      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="a"}', values: 0+2x20}
-      - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="a"}', values: 4x10 12 14 0x8}
-      - {series: 'agent_otel_turns_total{job="s", instance="stopped", gen_ai_agent_name="a"}', values: 30x20}
-      - {series: 'agent_otel_longest_open_episode{job="s", instance="stopped", gen_ai_agent_name="a"}', values: 25x20}
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="a"}', values: 0+2x15}
+      - {series: 'agent_otel_turns_total{job="s", instance="2", gen_ai_agent_name="a"}', values: 0+2x15}
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="a"}', values: 10 10 0x5 12 12 0x5}
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="2", gen_ai_agent_name="a"}', values: 0x3 11 11 0x5 13 13 0 0}
     alert_rule_test:
-      - {alertname: AgentStuck, eval_time: 9m, exp_alerts: []}
-      - {alertname: AgentStuck, eval_time: 18m, exp_alerts: []}
+      - alertname: AgentStuck
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: s, gen_ai_agent_name: a}
+            exp_annotations:
+              summary: a is stuck
+              description: An episode has reached 13 turns, and keeps growing.
+              runbook_url: docs/runbook.md#agentstuck
+
+  - name: and a suspended one whose reported length has stopped at 100
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="a"}', values: 50 100x20}
+    alert_rule_test:
+      - alertname: AgentStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: s, gen_ai_agent_name: a}
+            exp_annotations:
+              summary: a is stuck
+              description: An episode has reached 100 turns, and keeps growing.
+              runbook_url: docs/runbook.md#agentstuck
+
+  - name: episodes that are short, soon closed, abandoned, on a stopped worker or one after another are not stuck
+    interval: 1m
+    input_series:
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="closes"}', values: 0+20x40}
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="closes"}', values: 4x10 12 14 0x28}
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="abandoned"}', values: 0+20x40}
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="abandoned"}', values: 0 8 12 14x30 0x7}
+      - {series: 'agent_otel_turns_total{job="s", instance="1", gen_ai_agent_name="successive"}', values: 0+20x40}
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="1", gen_ai_agent_name="successive"}', values: 11 11 12 12 10 10 11 11 12 12 10 10 11 11 12 12 10 10 11 11 12 12 10 10 11 11 12 12 10 10 11 11 12 12 10 10 0x4}
+      - {series: 'agent_otel_longest_open_episode{job="s", instance="2", gen_ai_agent_name="stopped"}', values: 20 25x5 stale}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
+    alert_rule_test:
+      - {alertname: AgentStuck, eval_time: 20m, exp_alerts: []}
