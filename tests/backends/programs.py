@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shutil
 import socket
 import subprocess
@@ -55,6 +56,10 @@ def run(*command, **variables):
     done = subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_demo(folder, **variables):
+    return json.loads(cli("demo", "--json", "--html", folder / "demo.html", **variables))
 
 
 def cli(*arguments, **variables):
@@ -194,7 +199,7 @@ def _value(tagged):
 
 @contextmanager
 def paced_agent(**variables):
-    """Runs paced_agent.py. Yields a function that has it hold conversations, and returns turn times."""
+    """Runs paced_agent.py. Yields a function that has it hold conversations, and returns its report."""
     command = [sys.executable, Path(__file__).with_name("paced_agent.py")]
     variables = {"OTEL_METRIC_EXPORT_INTERVAL": "500", "OTEL_BSP_SCHEDULE_DELAY": "200"} | variables
     with subprocess.Popen(
@@ -203,6 +208,7 @@ def paced_agent(**variables):
 
         def converse(conversations):
             print(conversations, file=agent.stdin, flush=True)
+            assert select.select([agent.stdout], [], [], PATIENCE)[0], "the agent is blocked"
             return json.loads(agent.stdout.readline())
 
         try:

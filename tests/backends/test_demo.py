@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pytest
-from backends.programs import CONFIG, Deployment, cli, eventually, fetch
+from backends.programs import CONFIG, Deployment, cli, eventually, fetch, paced_agent, run_demo
 
 AGENT = "gen_ai_agent_name"
 DASHBOARD = json.loads((CONFIG / "grafana/dashboards/agent-otel.json").read_text())
@@ -47,7 +47,7 @@ class Demo:
 def demo(request, tmp_path_factory):
     stack = Deployment(tmp_path_factory.mktemp("demo"))
     with stack.collector(), stack.prometheus():
-        printed = json.loads(cli("demo", "--json", **stack.exporting("demo", request.param)))
+        printed = run_demo(stack.folder, **stack.exporting("demo", request.param))
         assert printed["agents"].keys() == {"steady", "drifting"}
         yield Demo(stack, printed["agents"], printed["points"])
 
@@ -139,6 +139,26 @@ def test_every_dashboard_query_returns_data(demo, agent):
     assert shown == {name for name in demo.agents if re.fullmatch(agent, name)}
 
 
+def test_every_line_on_a_panel_has_a_legend_of_its_own(tmp_path):
+    stack = Deployment(tmp_path)
+
+    def told_apart():
+        for panel in DASHBOARD["panels"]:
+            for target in panel.get("targets", []):
+                rows = stack.api("query", query=re.sub(r"\$(service|agent)", ".*", target["expr"]))["result"]
+                labels = re.findall(r"{{(\w+)}}", target["legendFormat"])
+                legends = {tuple(row["metric"].get(label) for label in labels) for row in rows}
+                assert len(legends) == len(rows), panel["title"]
+                assert {row["metric"].get("job") for row in rows} in (set(), {"shop", "staging"})
+
+    with stack.collector(), stack.prometheus(), paced_agent(**stack.exporting("shop")) as converse:
+        with paced_agent(**stack.exporting("staging")) as same_agent_elsewhere:
+            same_agent_elsewhere(1)
+        converse(1)
+        stack.expect("count(agent:agent_otel_recovery_rate:ratio1h)", to_be=2)
+        eventually(told_apart)
+
+
 def test_the_selectors_list_the_service_and_its_agents(demo):
     def offered(variable):
         series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
@@ -186,7 +206,7 @@ def test_the_rules_also_work_on_otlp_sent_straight_to_prometheus(tmp_path):
     endpoint = f"{stack.url(9090)}/api/v1/otlp/v1/metrics"
     with stack.prometheus("--web.enable-otlp-receiver"):
         eventually(lambda: fetch(f"{stack.url(9090)}/-/ready"))
-        agents = json.loads(cli("demo", "--json", OTEL_EXPORTER_OTLP_METRICS_ENDPOINT=endpoint))["agents"]
+        agents = run_demo(tmp_path, OTEL_EXPORTER_OTLP_METRICS_ENDPOINT=endpoint)["agents"]
         recovered = {name: agent["recovered"] for name, agent in agents.items()}
         stack.expect("agent:agent_otel_rtd_count:increase1h", AGENT, to_be=recovered)
         stack.expect('ALERTS{alertname="AgentDrifting"}', AGENT, to_be={"drifting": 1})

@@ -116,3 +116,24 @@ def test_a_wrong_key_sets_off_the_alert_on_the_collector(tmp_path, backend):
         paced_agent(**deployment.exporting("refused")) as converse,
     ):
         eventually(is_noticed)
+
+
+def test_an_unavailable_backend_sets_off_an_alert_until_it_is_back(tmp_path, backend):
+    deployment = Deployment(tmp_path)
+    backend.status = 503
+    stalled = 'count(ALERTS{alertname="AgentCollectorStalled"})'
+
+    def has_cleared():
+        converse(1)
+        assert deployment.query("count(otelcol_exporter_queue_size > 0)")
+        assert deployment.query(stalled) == {}
+
+    with (
+        forwarder(deployment, backend),
+        deployment.prometheus(),
+        paced_agent(**deployment.exporting("stalled")) as converse,
+    ):
+        converse(1)
+        deployment.expect(stalled, to_be=1)
+        backend.status = 200
+        eventually(has_cleared)

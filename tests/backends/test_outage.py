@@ -1,16 +1,20 @@
-"""The Collector hangs, is killed and comes back while an agent runs."""
+"""The Collector hangs, is killed and comes back while an agent runs.
+
+Nothing is timed. Exports to the hung Collector never return, so an agent that waited for one, or for
+room in the span queue, would never finish. The agent also reports any wait on its own thread.
+"""
 
 import signal
-from statistics import median
 
 import pytest
 from backends.programs import Deployment, eventually, paced_agent
 
-CONVERSATIONS = 100  # in each phase: over three seconds, so several exports fall due
+CONVERSATIONS = 100  # in each phase: 600 spans, which overflow the queue below
+NEVER_GIVING_UP = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600", "OTEL_BSP_MAX_QUEUE_SIZE": "512"}
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
-def test_agent_keeps_its_pace_and_totals_end_up_right(tmp_path, protocol):
+def test_agent_never_waits_and_totals_end_up_right(tmp_path, protocol):
     stack = Deployment(tmp_path)
 
     def expect_totals(conversations):
@@ -22,22 +26,27 @@ def test_agent_keeps_its_pace_and_totals_end_up_right(tmp_path, protocol):
         stack.expect("agent:agent_otel_recovery_rate:ratio1h", to_be=1)
 
     def expect_first_spans():
-        assert len(stack.spans()) >= 6 * CONVERSATIONS
+        assert stack.spans()
+
+    def expect_spans_and_metrics_held_up():
+        assert converse(0)["exports_in_flight"] == 2
 
     with (
         stack.collector() as collector,
         stack.prometheus(),
-        paced_agent(**stack.exporting("outage", protocol)) as converse,
+        paced_agent(**stack.exporting("outage", protocol), **NEVER_GIVING_UP) as converse,
     ):
-        usual = converse(CONVERSATIONS)
+        converse(CONVERSATIONS)
         expect_totals(CONVERSATIONS)
         eventually(expect_first_spans)
         written = stack.trace_file.read_bytes()
 
         collector.send_signal(signal.SIGSTOP)
-        while_hung = converse(CONVERSATIONS)
+        assert converse(1)["waits"] == []
+        eventually(expect_spans_and_metrics_held_up)
+        assert converse(CONVERSATIONS - 1) == {"waits": [], "exports_in_flight": 2}
         collector.kill()
-        while_dead = converse(CONVERSATIONS)
+        assert converse(CONVERSATIONS)["waits"] == []
         stack.expect("max(up)", to_be=0)
 
         collector.start()
@@ -45,7 +54,3 @@ def test_agent_keeps_its_pace_and_totals_end_up_right(tmp_path, protocol):
         expect_totals(4 * CONVERSATIONS)
 
     assert stack.trace_file.read_bytes().startswith(written)
-    # Loose enough for a busy machine. One wait for an export or a retry would take a second or more.
-    for seconds in (while_hung, while_dead):
-        assert median(seconds) < 3 * median(usual)
-        assert max(seconds) < 0.75
