@@ -47,7 +47,7 @@ def test_moving_changes_no_verdict(legs):
 def test_an_episode_that_is_handed_over_is_not_unrecovered():
     first, snapshot = run(["fail"])
     first.advance(10_000)
-    second, _ = run(["work"], snapshot.encode())
+    second, _ = run(["work"], memoryview(snapshot.encode()))
     assert [first.metric(name) for name in ("onsets", "episodes", "open_episodes")] == [1, 0, 0]
     assert first.metric("handovers", direction="out") == second.metric("handovers", direction="in") == 1
     assert (second.metric("onsets"), second.metric("rtd.sum")) == (0, 1)

@@ -39,8 +39,8 @@ def encode(conversation: Conversation, epoch: float) -> str:
 
 
 def decode(snapshot: object, conversation_id: str, epoch: float) -> dict[str, Sequence]:
-    if isinstance(snapshot, bytes):  # as key-value stores return it
-        snapshot = snapshot[:MAX_BYTES].decode("latin-1")
+    if isinstance(snapshot, bytes | bytearray | memoryview):  # as stores return it
+        snapshot = bytes(snapshot[:MAX_BYTES]).decode("latin-1")
     if not isinstance(snapshot, str):
         raise DamagedSnapshot(f"it is a {type(snapshot).__name__}, not a string")
     text = snapshot[:MAX_BYTES].strip()

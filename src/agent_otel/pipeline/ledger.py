@@ -13,7 +13,7 @@ from agent_otel.pipeline.counts import Counts
 from agent_otel.pipeline.labels import OVERFLOW, Series
 
 SUSPENDED_SECONDS = 120
-MAX_SUSPENDED_TURNS = 100
+MAX_SUSPENDED_TURNS = 100  # the AgentStuck rule in collector-config knows this number
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
