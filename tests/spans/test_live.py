@@ -4,68 +4,23 @@ import contextlib
 import gc
 import json
 import threading
+import time
+import weakref
 from collections import OrderedDict
+from itertools import pairwise
 
 import pytest
 from opentelemetry import context
 from opentelemetry.trace import StatusCode, set_span_in_context, use_span
 
 import agent_otel
-from agent_otel.pipeline.spans import assembler, backlog, open_drafts, running
+from agent_otel.pipeline.spans import backlog, open_drafts, running, traces
 from agent_otel.pipeline.spans.drafts import Draft
 from agent_otel.pipeline.spans.facts import Fact
 from agent_otel.tracing.runtime import RECORDER_KEY, process
 
-from support.recorded_spans import Player, Watched, counts, spans
-
-OPERATION = "gen_ai.operation.name"
-
-
-class App(Watched):
-    """An application whose framework follows the GenAI conventions."""
-
-    def span(self, name, attributes, scope="framework"):
-        return self.tracer_provider.get_tracer(scope).start_as_current_span(name, attributes=attributes)
-
-    def agent(self, name="support", conversation="c", **options):
-        named = {"gen_ai.conversation.id": conversation} if conversation else {}
-        written = {OPERATION: "invoke_agent", "gen_ai.agent.name": name, **named}
-        return self.span(f"invoke_agent {name}", written, **options)
-
-    def model(self, reason="tool_calls", more=None, **options):
-        written = {OPERATION: "chat", "gen_ai.response.finish_reasons": [reason], **(more or {})}
-        with self.span("chat", written, **options):
-            pass
-
-    @contextlib.contextmanager
-    def tool(self, name="search", more=None, **options):
-        written = {OPERATION: "execute_tool", "gen_ai.tool.name": name, **(more or {})}
-        with contextlib.suppress(ConnectionError), self.span(f"execute_tool {name}", written, **options):
-            yield
-
-    def use(self, name="search", fails=False, **options):
-        with self.tool(name, **options):
-            work(fails)
-
-    def fail_then_retry(self, use=None):
-        for fails in (True, False):
-            self.model()
-            (use or self.use)(fails=fails)
-        self.model("stop")
-
-    def wait(self, seconds):
-        clock = self.recorder.clock
-        self.recorder.clock = lambda: clock() + seconds
-        self.recorder.do_chores()
-
-
-def work(fails):
-    if fails:
-        raise ConnectionError
-    return "found"
-
-
-search = agent_otel.tool(name="search")(work)
+from support.recorded_spans import Player, counts, spans
+from support.traced_app import OPERATION, App, search
 
 
 @pytest.fixture
@@ -264,7 +219,7 @@ def test_a_turn_whose_run_never_ends_is_delivered_in_the_end(app):
         app.model()
         app.use(fails=True)
         app.wait(2)
-        app.wait(assembler.IDLE_SECONDS)
+        app.wait(traces.IDLE_SECONDS)
         assert counts(app.turns) == [1, 1, 1]
 
 
@@ -398,22 +353,6 @@ def test_redacted_content_is_no_loop(app, shown, loops):
     assert bool(app.metric("signals", signal="loop")) is loops
 
 
-def test_turns_made_by_hand(app):
-    for index, flag in enumerate(["instability", None, "recovered"]):
-        written = {"agent_otel.turn.index": index, "gen_ai.conversation.id": "c", "gen_ai.agent.name": "a"}
-        with app.span("step", written | ({f"agent_otel.turn.{flag}": True} if flag else {})):
-            app.model()
-            app.use(fails=index == 0)
-    assert counts(app.turns) == app.offline_counts() == [3, 3, 1]
-    assert (app.rtds(), app.metric("tool_calls", agent="a", tool="search")) == ([2], 3)
-
-
-def test_a_hand_made_turn_with_a_wrong_index_is_counted_as_dropped(app):
-    with app.span("step", {"agent_otel.turn.index": "first"}):
-        pass
-    assert (app.counts(), app.metric("dropped", reason="invalid_span")) == ([0, 0, 0], 1)
-
-
 def test_threads(app):
     def converse(number):
         for _ in range(10):
@@ -429,8 +368,8 @@ def test_threads(app):
 
 
 def test_memory_is_bounded_when_nothing_ever_finishes(app, monkeypatch):
-    limits = [(assembler, "MAX_TRACES"), (open_drafts, "MAX_PARKED"), (backlog, "MAX_HELD")]
-    for module, limit in [*limits, (running, "MAX_RUNNING")]:
+    limits = [(traces, "MAX_TRACES"), (traces, "MAX_FINISHED"), (open_drafts, "MAX_PARKED")]
+    for module, limit in [*limits, (backlog, "MAX_HELD"), (running, "MAX_RUNNING")]:
         monkeypatch.setattr(module, limit, 20)
     gc.collect()
     before = sum(isinstance(each, Fact | Draft | running.Running) for each in gc.get_objects())
@@ -442,3 +381,88 @@ def test_memory_is_bounded_when_nothing_ever_finishes(app, monkeypatch):
     assert sum(isinstance(each, Fact | Draft | running.Running) for each in gc.get_objects()) - before < 200
     agent_otel.shutdown()
     assert len(app.turns) == 800
+
+
+def test_assembled_calls_are_on_the_clock_of_our_own_turns(app):
+    with agent_otel.conversation("c"):
+        with app.agent():
+            app.model()
+            app.use(fails=True)
+        with agent_otel.turn(agent="support"):
+            search(False)
+    assert app.rtds() == [1]
+
+
+def test_a_thread_that_is_paused_between_the_two_clocks_moves_no_turn(app):
+    readings = []
+
+    def slow_clock():
+        readings.append(time.monotonic())
+        time.sleep(0.002 * (len(readings) % 5))
+        return readings[-1]
+
+    app.recorder.clock = slow_clock
+    with app.agent():
+        for _ in range(10):
+            app.model()
+            app.use()
+    assert len(app.turns) == 10
+    assert all(first.ended <= second.started for first, second in pairwise(app.turns))
+
+
+def test_a_call_of_the_same_response_is_no_retry(app):
+    with app.agent():
+        app.model()
+        app.use(fails=True, more={"gen_ai.tool.call.id": "1"})
+        app.use(more={"gen_ai.tool.call.id": "2"})
+        app.model()
+        app.use(more={"gen_ai.tool.call.id": "3"})
+    assert app.rtds() == [1]
+
+
+def test_a_run_that_goes_on_gives_up_its_answer_on_a_flush(app):
+    with app.agent():
+        app.fail_then_retry()
+        assert app.counts() == [3, 2, 1]
+        app.model()
+        assert app.counts() == [3, 2, 1]
+    assert app.counts() == [4, 2, 1]
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_every_call_of_a_huge_turn_is_counted(app, declared):
+    with agent_otel.turn() if declared else contextlib.nullcontext(), app.agent():
+        app.model()
+        for number in range(1100):
+            app.use(fails=number == 1050)
+    assert [app.metric("tool_calls"), app.metric("tool_calls", error="ConnectionError")] == [1100, 1]
+    assert app.metric("onsets") == 1
+    assert declared or app.offline_counts() == [1, 1100, 1]
+
+
+def test_short_runs_do_not_push_out_a_long_one(app, monkeypatch):
+    monkeypatch.setattr(traces, "MAX_TRACES", 5)
+    with app.agent():
+        app.model()
+        with app.tool():
+            app.wait(2)
+            for number in range(10):
+                token = context.attach(context.Context())
+                with app.agent(conversation=f"other{number}"):
+                    app.model("stop")
+                context.detach(token)
+        app.model("stop")
+    assert [len(turn.calls) for turn in app.turns if turn.conversation == "c"] == [1, 0]
+
+
+def test_a_span_that_is_dropped_without_an_end_is_let_go(app):
+    with app.agent():
+        dropped = weakref.ref(app.tracer.start_span("never ended"))
+        for _ in range(2):
+            gc.collect()
+            app.wait(running.SWEEP_SECONDS)
+        gc.collect()
+        assert dropped() is None
+        app.wait(running.SWEEP_SECONDS)
+        app.fail_then_retry()
+    assert [(turn.agent, turn.conversation) for turn in app.turns] == [("support", "c")] * 3

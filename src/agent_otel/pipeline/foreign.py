@@ -20,6 +20,7 @@ from agent_otel.pipeline.spans.backlog import GRACE_SECONDS, Backlog, Ending
 from agent_otel.pipeline.spans.dialects import MARKERS, describe, identify
 from agent_otel.pipeline.spans.echoes import Echoes
 from agent_otel.pipeline.spans.facts import Fact, Kind
+from agent_otel.pipeline.spans.index_order import IndexOrder
 from agent_otel.pipeline.spans.inside_turns import DeclaredTurn
 from agent_otel.pipeline.spans.outbox import Outbox
 from agent_otel.pipeline.spans.running import (
@@ -39,7 +40,8 @@ class ForeignSpans:
         self._running = RunningSpans()
         self._outbox = Outbox(recorder)
         self._backlog = Backlog(self._describe_running)
-        self._assembler = Assembler(self._outbox.add_turn, self._outbox.add_stray)
+        self._order = IndexOrder(self._outbox.add_turn, lambda: recorder.clock())
+        self._assembler = Assembler(self._order.add, self._outbox.add_stray)
         self._echoes = Echoes()
         self._declared: dict[TurnScope, DeclaredTurn] = {}
         self._lock, self._busy = threading.RLock(), False
@@ -85,7 +87,7 @@ class ForeignSpans:
         """None for a span that is measured elsewhere."""
         if entry.recorder not in (None, self._recorder) and entry.turn is None:
             return None  # an evaluation
-        raw = raw_span(span, self._recorder.service_name)
+        raw = raw_span(span, entry.key, self._recorder.service_name)
         if (process.wrapped or process.claimed_traces) and self._is_wrapped(identify(raw)):
             return None
         try:
@@ -107,7 +109,7 @@ class ForeignSpans:
         return None if entry is None else self._identify(entry)
 
     def _identify(self, entry: Running) -> Fact:
-        fact = identify(raw_span(entry.span, self._recorder.service_name))
+        fact = identify(raw_span(entry.span, entry.key, self._recorder.service_name))
         fact.block = entry.block
         return fact
 
@@ -134,11 +136,8 @@ class ForeignSpans:
 
     def _expects_calls(self, call: Fact) -> bool:
         with self._lock:
-            held = self._backlog.where(
-                lambda held: call.block is not None and call.block.key in held.conversations
-            )
             return (
-                bool(held)
+                bool(call.block and self._backlog.of_conversation(call.block.key))
                 or call.trace in self._backlog.traces
                 or self._assembler.expects_calls(call.trace, call.block)
             )
@@ -172,7 +171,7 @@ class ForeignSpans:
         elif ending.is_last and (
             span.kind is not Kind.AGENT or held.has_work or span.trace in self._assembler
         ):
-            self._release(self._backlog.ready_with(held))
+            self._release(self._backlog.ready_with(span.trace))
 
     def _release(self, traces: Iterable[Hashable]) -> None:
         now = self._recorder.clock()
@@ -185,18 +184,22 @@ class ForeignSpans:
             now = self._recorder.clock()
             self._release(self._backlog.where(lambda held: held.is_due(now, GRACE_SECONDS)))
             self._assembler.expire(now)
+            self._order.expire(now)
             self._declared = {turn: declared for turn, declared in self._declared.items() if turn.open}
 
         self._do_contained(expire, wait=False)
+        self._running.sweep(self._recorder.clock())
 
     def _catch_up(self, conversation: Hashable | None) -> None:
         def settle() -> None:
             if conversation is None:
                 self._release(self._backlog.where(lambda held: not held.under_blank))
                 self._assembler.close_waiting(self._describe_running)
+                self._order.release()
             else:
-                self._release(self._backlog.where(lambda held: conversation in held.conversations))
+                self._release(self._backlog.of_conversation(conversation))
                 self._assembler.close_conversation(conversation)
+                self._order.end(conversation)
 
         self._do_contained(settle, wait=True)
 

@@ -4,10 +4,7 @@ A model span opens a turn. The tool spans that follow are its calls. The next mo
 same run closes it, and so does the end of the run, unless that may be a pause.
 """
 
-from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
-from itertools import count
 
 from agent_otel.engine.conversations import MAIN_LANE
 from agent_otel.engine.turns import DEFAULT_AGENT, ToolCall, Turn
@@ -17,55 +14,34 @@ from agent_otel.pipeline.spans.drafts import Assembled, Draft
 from agent_otel.pipeline.spans.facts import Fact, Kind, Response
 from agent_otel.pipeline.spans.lineage import Lineage, lineage_of
 from agent_otel.pipeline.spans.open_drafts import OpenDrafts
+from agent_otel.pipeline.spans.traces import MAX_WAITING_SPANS, Trace, Traces
 from agent_otel.tracing.attributes import SCOPE_NAME
 from agent_otel.tracing.scopes import ConversationRef
 
-MAX_TRACES = 10_000
-MAX_WAITING_SPANS = 256
-"""For each trace: how many of its running spans may have tool spans waiting on them."""
 MAX_EARLY_CALLS = 16
-IDLE_SECONDS = 1800.0
-
-
-@dataclass(slots=True)
-class _Trace:
-    conversation: ConversationRef
-    """That of its spans that name none."""
-    active: float = 0.0
-    has_models: bool = False
-    recent: deque[Draft] = field(default_factory=lambda: deque(maxlen=4))
-    inside: dict[Hashable, Calls] = field(default_factory=dict)
-    """Tool spans that have no turn yet, by the run, tool span or turn span that holds them."""
-    lineages: dict[Hashable, Lineage] = field(default_factory=dict)
-    """Those of the runs among them."""
-    lanes: dict[str, Hashable] = field(default_factory=dict)
-    """The tool span that holds each nested agent's lane."""
-    around_agents: set[Hashable] = field(default_factory=set)
 
 
 class Assembler:
     """Takes spans in the order of their ends. Not thread-safe, and is handed the time.
 
-    `deliver` gets each turn, and `stray` each call that belongs to none, with its agent.
+    `deliver` gets each turn, and `stray` each call that belongs to none, with its agent. With no
+    `stray`, a turn keeps any number of calls.
     """
 
     def __init__(
         self, deliver: Callable[[Assembled], None], stray: Callable[[str, ToolCall], None] | None = None
     ) -> None:
         self._deliver, self._stray = deliver, stray
-        self._traces: OrderedDict[Hashable, _Trace] = OrderedDict()
+        self._traces = Traces(self._abandon)
         self._open = OpenDrafts(deliver)
 
     def __contains__(self, trace: Hashable) -> bool:
         return trace in self._traces
 
     def add(self, span: Fact, ancestors: list[Fact], now: float) -> None:
-        trace = self._traces.get(span.trace)
-        if trace is None and span.kind in (Kind.OTHER, Kind.FRAME):
+        if span.kind in (Kind.OTHER, Kind.FRAME) and span.trace not in self._traces:
             return
-        trace = trace or self._start(span.trace)
-        trace.active = self._open.now = now
-        self._traces.move_to_end(span.trace)
+        trace, self._open.now = self._traces.touch(span.trace, now), now
         if span.kind not in (Kind.OTHER, Kind.FRAME):
             lineage = lineage_of(span, ancestors)
             if span.kind is Kind.TURN:
@@ -81,6 +57,8 @@ class Assembler:
         self._end_run(trace, span)
         if span.parent is None or (span.kind is Kind.OTHER and not ancestors):
             self._end_root(span.trace)
+        if not (ancestors or trace.inside) and all(draft.parked for draft in self._open.of_trace(span.trace)):
+            self._traces.finish(span.trace)
 
     def expects_calls(self, trace: Hashable, conversation: ConversationRef | None) -> bool:
         return bool(self._open.of_trace(trace) or (conversation and self._open.parked(conversation.key)))
@@ -91,35 +69,32 @@ class Assembler:
 
     def close_waiting(self, is_running: Callable[[Hashable, Hashable], object]) -> None:
         """A paused call, should it ever run, goes to the turn that follows. A loop in mid-step is spared."""
-        for draft in self._open.all_parked():
+        for draft in self._open.all():
             runs = draft.lineage.runs
-            if not (is_running(draft.trace, runs[-1]) if runs else draft.awaits_tools):
+            if draft.parked:
+                if not (is_running(draft.trace, runs[-1]) if runs else draft.awaits_tools):
+                    self._open.close(draft)
+            elif draft.is_final:
                 self._open.close(draft)
 
     def expire(self, now: float) -> None:
         self._open.expire(now)
-        while self._traces and next(iter(self._traces.values())).active <= now - IDLE_SECONDS:
-            self._forget_oldest()
+        self._traces.expire(now)
 
     def close_all(self) -> None:
         self.expire(float("inf"))
 
-    def _start(self, key: Hashable) -> _Trace:
-        if len(self._traces) >= MAX_TRACES:
-            self._forget_oldest()
-        trace = self._traces[key] = _Trace(ConversationRef(("trace", key), None))
-        return trace
-
-    def _forget_oldest(self) -> None:
-        key, trace = self._traces.popitem(last=False)
+    def _abandon(self, key: Hashable, trace: Trace) -> None:
         for draft in self._open.of_trace(key):
             self._open.close(draft)
         for run in list(trace.lineages):
             self._infer_turns(trace, run)
 
-    def _add_turn(self, trace: _Trace, span: Fact, lineage: Lineage) -> None:
+    def _add_turn(self, trace: Trace, span: Fact, lineage: Lineage) -> None:
         assert span.numbering is not None and span.response is not None
         numbering, calls = span.numbering, trace.inside.pop(span.id, None) or Calls()
+        for draft in self._open.withdraw_below(span):
+            calls.traced += draft.calls.traced
         trace.has_models = True
         conversation = lineage.conversation
         if conversation is None:
@@ -142,7 +117,7 @@ class Assembler:
         )
         self._deliver(Assembled(turn, conversation, numbering.sequence, span))
 
-    def _add_model(self, trace: _Trace, span: Fact, response: Response, lineage: Lineage) -> None:
+    def _add_model(self, trace: Trace, span: Fact, response: Response, lineage: Lineage) -> None:
         trace.has_models = True
         for twin in reversed(trace.recent):
             if twin.is_reported_by(span, response, lineage):
@@ -163,7 +138,7 @@ class Assembler:
         trace.recent.append(draft)
         self._open.add(draft)
 
-    def _merge(self, trace: _Trace, twin: Draft, span: Fact, response: Response, lineage: Lineage) -> None:
+    def _merge(self, trace: Trace, twin: Draft, span: Fact, response: Response, lineage: Lineage) -> None:
         if twin.done:
             return
         self._open.remove(twin)
@@ -176,9 +151,9 @@ class Assembler:
                 self._open.close(earlier, twin.response.results, twin.agent)
         self._open.add(twin)
 
-    def _draft(self, trace: _Trace, span: Fact, response: Response, lineage: Lineage) -> Draft:
+    def _draft(self, trace: Trace, span: Fact, response: Response, lineage: Lineage) -> Draft:
         agent = lineage.agent or span.service or DEFAULT_AGENT
-        lane = MAIN_LANE if lineage.tool is None else _claim_lane(trace, agent, lineage.tool.id)
+        lane = MAIN_LANE if lineage.tool is None else trace.claim_lane(agent, lineage.tool.id)
         draft = Draft(
             span, response, lineage, lineage.conversation or trace.conversation, lane, agent, span.trace
         )
@@ -186,51 +161,60 @@ class Assembler:
         draft.parked = not lineage.runs
         return draft
 
-    def _add_tool(self, trace: _Trace, traced: Traced, lineage: Lineage) -> None:
+    def _add_tool(self, trace: Trace, traced: Traced, lineage: Lineage) -> None:
         span = traced.span
         if trace.lanes:
             trace.lanes = {lane: holder for lane, holder in trace.lanes.items() if holder != span.id}
         inner = trace.inside.pop(span.id, None)
         for each in with_inner(traced, inner.traced) if inner else [traced]:
             if lineage.turn is not None:
-                self._hold(trace, lineage.turn.id, each)
+                self._hold(trace, lineage.turn.id, each, lineage.turn.agent or lineage.agent)
             else:
                 self._place(trace, each, lineage)
 
-    def _place(self, trace: _Trace, traced: Traced, lineage: Lineage) -> None:
+    def _place(self, trace: Trace, traced: Traced, lineage: Lineage) -> None:
         span = traced.span
         draft = self._open.owner_of(traced, lineage)
         if draft is not None and not (draft.parked and draft.lineage.runs and lineage.runs):
-            draft.calls.add(traced)
+            self._keep(draft.calls, traced, draft.agent)
         elif draft is not None:
             frameworks.note_resumed(span)
             self._open.move(draft, span.trace, lineage)
-            draft.calls.add(traced)
+            self._keep(draft.calls, traced, draft.agent)
             trace.has_models, trace.conversation = True, draft.conversation
         elif lineage.tool is not None and not lineage.in_agent:
-            self._hold(trace, lineage.tool.id, traced)
+            self._hold(trace, lineage.tool.id, traced, lineage.caller)
         elif lineage.runs and (lineage.in_agent or span.scope != SCOPE_NAME):
             trace.lineages[lineage.run] = lineage
-            if len(self._hold(trace, lineage.run, traced).traced) > MAX_EARLY_CALLS:
+            if len(self._hold(trace, lineage.run, traced, lineage.agent).traced) > MAX_EARLY_CALLS:
                 self._infer_turns(trace, lineage.run, keep_last=True)
         elif lineage.conversation is not None and span.scope != SCOPE_NAME:
             lone = self._draft(trace, span, Response(), lineage)
             lone.calls.add(traced)
             self._deliver(lone.finish())
-        elif self._stray is not None:
-            for call in as_calls([(traced, None)]):
-                self._stray(lineage.agent or span.service or DEFAULT_AGENT, call)
+        else:
+            self._let_go(traced, lineage.agent)
 
-    def _hold(self, trace: _Trace, holder: Hashable, traced: Traced) -> Calls:
+    def _let_go(self, traced: Traced, agent: str | None) -> None:
+        if self._stray is not None:
+            for call in as_calls([(traced, None)]):
+                self._stray(agent or traced.span.service or DEFAULT_AGENT, call)
+
+    def _keep(self, calls: Calls, traced: Traced, agent: str | None) -> None:
+        calls.add(traced)
+        if self._stray is not None and (spilled := calls.spill()) is not None:
+            self._let_go(spilled, agent)
+
+    def _hold(self, trace: Trace, holder: Hashable, traced: Traced, agent: str | None) -> Calls:
         if holder not in trace.inside and len(trace.inside) >= MAX_WAITING_SPANS:
             oldest = next(iter(trace.inside))
             self._infer_turns(trace, oldest)
             trace.inside.pop(oldest, None)
         calls = trace.inside.setdefault(holder, Calls())
-        calls.add(traced)
+        self._keep(calls, traced, agent)
         return calls
 
-    def _infer_turns(self, trace: _Trace, run: Hashable, *, keep_last: bool = False) -> None:
+    def _infer_turns(self, trace: Trace, run: Hashable, *, keep_last: bool = False) -> None:
         """Where the model is not traced, each batch of overlapping calls stands for one response."""
         if (lineage := trace.lineages.pop(run, None)) is None:
             return
@@ -243,7 +227,7 @@ class Assembler:
             draft.calls.traced = batch
             self._deliver(draft.finish())
 
-    def _end_agent(self, trace: _Trace, span: Fact, ancestors: list[Fact]) -> None:
+    def _end_agent(self, trace: Trace, span: Fact, ancestors: list[Fact]) -> None:
         """Where the model is not traced, the end of a run stands for its answer."""
         early, lineage = trace.inside.get(span.id), lineage_of(span, [span, *ancestors])
         around = [above for above in ancestors if above.kind in (Kind.AGENT, Kind.TOOL)][:1]
@@ -259,7 +243,7 @@ class Assembler:
                 answer = self._draft(trace, span, Response(), lineage).finish()
                 self._deliver(answer._replace(turn=answer.turn._replace(started=span.ended)))
 
-    def _end_run(self, trace: _Trace, span: Fact) -> None:
+    def _end_run(self, trace: Trace, span: Fact) -> None:
         self._infer_turns(trace, span.id)
         drafts = [d for d in self._open.of_trace(span.trace) if d.lineage.run == span.id and not d.parked]
         if drafts and span.kind is Kind.AGENT and span.error is not None and not drafts[-1].failed:
@@ -276,16 +260,6 @@ class Assembler:
             tied = draft.lineage.conversation is not None or any(r.id for r in draft.response.requests)
             if not draft.lineage.runs and not (tied and (draft.awaits_tools or draft.may_have_asked)):
                 self._open.close(draft)
-
-
-def _claim_lane(trace: _Trace, agent: str, holder: Hashable) -> str:
-    """A nested agent returns to its lane each time. Copies that run side by side get one each."""
-    held = (lane for lane, owner in trace.lanes.items() if owner == holder and lane.startswith(f"/{agent}#"))
-    free = (lane for number in count(1) if (lane := f"/{agent}#{number}") not in trace.lanes)
-    lane = next(held, None) or next(free)
-    if len(trace.lanes) < MAX_WAITING_SPANS:
-        trace.lanes[lane] = holder
-    return lane
 
 
 def _batches(calls: list[Traced]) -> Iterator[list[Traced]]:

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 from agent_otel.pipeline.spans.facts import Fact, Kind
@@ -51,6 +50,8 @@ class Backlog:
         self._outlived: OrderedDict[tuple[Hashable, Hashable], Fact] = OrderedDict()
         """Spans that ended before their children, which still need them as ancestors."""
         self._size = 0
+        self._by_conversation: dict[Hashable, dict[Hashable, None]] = {}
+        self._disordered: dict[Hashable, None] = {}
 
     def add(self, span: Fact, now: float, ending: Ending) -> Held:
         held = self.traces.get(span.trace) or self.traces.setdefault(span.trace, Held(now))
@@ -59,7 +60,11 @@ class Backlog:
         held.in_order &= ending.in_order and not ending.outlived
         held.under_blank = ending.under_blank
         held.has_work |= span.kind in (Kind.MODEL, Kind.TOOL)
-        held.conversations |= {span.conversation, span.block and span.block.key} - {None}
+        for conversation in {span.conversation, span.block and span.block.key} - {None}:
+            held.conversations.add(conversation)
+            self._by_conversation.setdefault(conversation, {})[span.trace] = None
+        if not held.in_order:
+            self._disordered[span.trace] = None
         if ending.outlived:
             self._outlived[span.trace, span.id] = span
             if len(self._outlived) > MAX_OUTLIVED:
@@ -73,28 +78,39 @@ class Backlog:
     def where(self, test: Callable[[Held], bool]) -> list[Hashable]:
         return [trace for trace, held in self.traces.items() if test(held)]
 
-    def ready_with(self, ended: Held) -> list[Hashable]:
+    def of_conversation(self, conversation: Hashable) -> list[Hashable]:
+        return list(self._by_conversation.get(conversation, ()))
+
+    def ready_with(self, ended: Hashable) -> list[Hashable]:
         """The traces to assemble now that a run has ended: its own, and earlier ones of its conversation."""
-        related = [
-            (trace, held)
-            for trace, held in self.traces.items()
-            if held is ended
-            or not held.conversations.isdisjoint(ended.conversations)
-            or not (ended.conversations or held.in_order)  # a resumed run may have lost its id
-        ]
-        if not all(held.in_order for _, held in related):
+        conversations = self.traces[ended].conversations
+        if not conversations and self._disordered:  # a resumed run may have lost its id
             return []
-        return [trace for trace, held in related if not held.under_blank]
+        related = {ended, *(trace for each in conversations for trace in self._by_conversation[each])}
+        if not self._disordered.keys().isdisjoint(related):
+            return []
+        return [trace for trace in related if not self.traces[trace].under_blank]
 
     def take(self, traces: Iterable[Hashable]) -> Iterator[tuple[Fact, list[Fact]]]:
         """Each span with its ancestors, in the order of their ends."""
-        taken = {trace: self.traces.pop(trace).spans for trace in traces}
+        taken = {trace: self._pop(trace).spans for trace in traces}
         spans = [span for held in taken.values() for span in held.values()]
         self._size -= len(spans)
 
-        @cache
         def find(trace: Hashable, span_id: Hashable) -> Fact | None:
-            ended = taken[trace].get(span_id) or self._outlived.get((trace, span_id))
-            return ended or self._running(trace, span_id)
+            known = taken[trace]
+            found = known.get(span_id) or self._outlived.get((trace, span_id))
+            if found is None and (found := self._running(trace, span_id)) is not None:
+                known[span_id] = found
+            return found
 
-        return in_order_of_ending(spans, cache(lambda span: ancestors_of(span, find)))
+        return in_order_of_ending(spans, {span: ancestors_of(span, find) for span in spans}.__getitem__)
+
+    def _pop(self, trace: Hashable) -> Held:
+        held = self.traces.pop(trace)
+        self._disordered.pop(trace, None)
+        for conversation in held.conversations:
+            del self._by_conversation[conversation][trace]
+            if not self._by_conversation[conversation]:
+                del self._by_conversation[conversation]
+        return held

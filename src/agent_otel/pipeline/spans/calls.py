@@ -11,7 +11,8 @@ from agent_otel.pipeline.spans.facts import NO_RESULT, Execution, Fact, Request,
 UNNAMED = "(unnamed)"
 """Stands for a tool whose name the spans do not show."""
 MAX_CALLS = 1000
-_RECENT = 32
+RECENT = 32
+"""How far back a second report of a call is looked for."""
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +62,7 @@ class Calls:
                 self._unsure.remove(old)
                 self.traced.remove(old)
                 break
-        for n in reversed(range(len(self.traced))[-_RECENT:]):
+        for n in reversed(range(len(self.traced))[-RECENT:]):
             old = self.traced[n]
             if new.call.is_remark and (old.call.name, old.call.arguments) == (
                 new.call.name,
@@ -78,8 +79,19 @@ class Calls:
                     if kept.call.id is None:
                         self._merged.add((kept, kept.span.scope))
                 return
-        if len(self.traced) < MAX_CALLS:
-            self.traced.append(new)
+        self.traced.append(new)
+
+    def keep_recent(self) -> None:
+        del self.traced[:-RECENT]
+        self._merged = {(traced, scope) for traced, scope in self._merged if traced in self.traced}
+
+    def spill(self) -> Traced | None:
+        """Past the limit, gives up the earliest call that did not fail, or else the earliest."""
+        if len(self.traced) <= MAX_CALLS:
+            return None
+        spilled = self.traced.pop(next((n for n, traced in enumerate(self.traced) if not traced.failed), 0))
+        self._merged = {(traced, scope) for traced, scope in self._merged if traced is not spilled}
+        return spilled
 
     def note_pause(self) -> None:
         """Any of the spans so far may be of a call that only waited, and will run again."""
@@ -132,6 +144,11 @@ def with_inner(outer: Traced, inner: Sequence[Traced]) -> list[Traced]:
         outer.span.error, outer.span.message = best.span.error, best.span.message
     merged = Traced(outer.span, best.call._replace(id=outer.call.id, name=outer.call.name))
     return [merged, *(t for t in inner if t.call.own is not None and t is not same[-1])]
+
+
+def as_asked(call: ToolCall, moment: float) -> ToolCall:
+    """Calls that one response asked for are no retries of one another, in whatever order they ran."""
+    return call._replace(started=min(moment, call.started or moment))
 
 
 def as_calls(

@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 from agent_otel.engine.calls import tool_call
 from agent_otel.engine.turns import ToolCall, Turn
-from agent_otel.pipeline.spans.calls import UNNAMED, Calls, Traced, as_calls, untraced_call
+from agent_otel.pipeline.spans.calls import UNNAMED, Calls, Traced, as_asked, as_calls, untraced_call
 from agent_otel.pipeline.spans.facts import Fact, Response, Result
-from agent_otel.pipeline.spans.frameworks import TRACE_A_PAUSE_AS_A_SUCCESS, note_resumed
+from agent_otel.pipeline.spans.frameworks import (
+    SAY_STOP_BEFORE_TOOLS,
+    TRACE_A_PAUSE_AS_A_SUCCESS,
+    note_resumed,
+)
 from agent_otel.pipeline.spans.lineage import Lineage
 from agent_otel.tracing.scopes import ConversationRef
 
@@ -54,6 +58,13 @@ class Draft:
     def may_have_asked(self) -> bool:
         """Whether its span leaves open if tools follow, and none has so far."""
         return not (self.response.is_answer or self.calls.traced or self.error or self.span.interrupted)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no call can follow."""
+        if self.calls.traced or self.span.framework in SAY_STOP_BEFORE_TOOLS:
+            return False
+        return self.response.is_answer
 
     @property
     def may_resume(self) -> bool:
@@ -136,7 +147,11 @@ class Draft:
 
     def _calls(self, results: Mapping[str, Result], successor: str | None) -> list[ToolCall]:
         pairs, untraced = self.calls.pair(self.response.requests)
-        calls = as_calls(pairs, results)
+        calls = [
+            as_asked(call, self.span.started) if request or traced.call.id else call
+            for traced, request in pairs
+            for call in as_calls([(traced, request)], results)
+        ]
         if successor is None and self.lineage.runs and not self.failed:
             return calls  # the run paused, and the rest count when they run
         if successor not in (None, self.agent) and self.awaits_tools and not results and not pairs:

@@ -18,6 +18,9 @@ ALWAYS_TRACE_THE_MODEL = frozenset(
 )
 """An agent span of theirs with no model span inside made no model call."""
 
+SAY_STOP_BEFORE_TOOLS = frozenset({"google_adk"})
+"""Their finish reason is the same whether or not the model asked for tools."""
+
 CLIENTS = frozenset({"anthropic", "openai"})
 
 DEFAULT_WORKFLOW_NAMES = frozenset({"Agent workflow", "LangGraph", "crew"})

@@ -1,10 +1,10 @@
 """Foreign spans inside a turn that the user declared. They add their calls to it, and make no turns."""
 
-import time
 from dataclasses import dataclass, field
 
 from agent_otel.engine.turns import ToolCall
-from agent_otel.pipeline.spans.calls import Calls, Traced, as_calls, untraced_call
+from agent_otel.pipeline.spans.calls import RECENT, Calls, Traced, as_calls, untraced_call
+from agent_otel.pipeline.spans.clocks import Offset
 from agent_otel.pipeline.spans.facts import Fact, Request, Response
 from agent_otel.pipeline.spans.running import Running
 from agent_otel.tracing.scopes import Scope
@@ -26,9 +26,10 @@ class DeclaredTurn:
     """The turn's calls that a span has been tied to, by `id`."""
     _requests: tuple[Request, ...] = ()
     _asked_at: float = 0.0
+    _offset: Offset = field(default_factory=Offset)
 
     def add(self, span: Fact, entry: Running) -> None:
-        shift = self.turn.recorder.clock() - time.time()
+        shift = self._offset.to(self.turn.recorder.clock)
         span.started, span.ended = span.started + shift, span.ended + shift
         if span.execution is not None and not _is_for(entry.scope, span):
             self._add_tool(Traced(span, span.execution), entry.own_tool)
@@ -36,6 +37,7 @@ class DeclaredTurn:
             self._add_model(span, span.response)
 
     def _add_tool(self, traced: Traced, own_tool: str | None) -> None:
+        self._forget_old()
         before = list(self._spans.traced)
         self._spans.add(traced)
         if len(self._spans.traced) > len(before):
@@ -47,6 +49,14 @@ class DeclaredTurn:
                 if (stale := self._added.pop(old, None)) is not None:
                     self.turn.calls[:] = [call for call in self.turn.calls if call is not stale]
                 self._record(new, own)
+
+    def _forget_old(self) -> None:
+        """A turn may last for hours, and only a recent call can be reported again."""
+        if len(self._spans.traced) > 2 * RECENT:
+            self._spans.keep_recent()
+            self._added = {each: self._added[each] for each in self._spans.traced if each in self._added}
+        if len(self._explained) > 2 * len(self.turn.calls):
+            self._explained = {id(call): call for call in self.turn.calls if id(call) in self._explained}
 
     def _record(self, traced: Traced, own: ToolCall | None) -> None:
         if own is not None:
@@ -84,10 +94,8 @@ class DeclaredTurn:
             elif (result := (response.results or {}).get(request.id or "")) is not None:
                 self.turn.add_call(untraced_call(request, result)._replace(started=self._asked_at))
         self._requests, self._asked_at = response.requests, span.ended
-        self._spans, self._added = (
-            Calls(of_one_response=True),
-            {},
-        )  # the next response may use the same call ids
+        # The next response may use the same call ids.
+        self._spans, self._added = Calls(of_one_response=True), {}
 
 
 def _is_for(scope: Scope | None, span: Fact) -> bool:

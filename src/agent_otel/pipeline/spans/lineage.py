@@ -29,6 +29,8 @@ class Lineage(NamedTuple):
     """The model spans around it, which report the same response."""
     turn: Fact | None
     """The nearest span with the turn attributes."""
+    above: tuple[Hashable, ...]
+    """All its ancestors."""
 
     @property
     def run(self) -> Hashable | None:
@@ -91,6 +93,7 @@ def lineage_of(fact: Fact, ancestors: list[Fact]) -> Lineage:
         caller,
         tuple(above.id for above in own_work if above.kind is Kind.MODEL),
         next((above for above in ancestors if above.kind is Kind.TURN), None),
+        tuple(above.id for above in ancestors),
     )
 
 

@@ -17,11 +17,13 @@ _FLAGS = {"true": True, "1": True, "false": False, "0": False, "": False, "none"
 
 def numbering_of(written: Mapping[str, Any]) -> Numbering:
     """Exporters may turn numbers, flags and arrays into text. Raises ValueError for anything else."""
+    signals, evidence = _names(written.get(attributes.SIGNALS)) or (), word(written.get(attributes.EVIDENCE))
+    has_rtd = str(written.get(attributes.RTD)).isdecimal() and str(written[attributes.RTD]) != "0"
     flags = Flags(
-        _flag(written, attributes.INSTABILITY),
-        _flag(written, attributes.RECOVERED),
-        _names(written.get(attributes.SIGNALS)) or (),
-        word(written.get(attributes.EVIDENCE)),
+        _flag(written, attributes.INSTABILITY, bool(signals)),
+        _flag(written, attributes.RECOVERED, has_rtd or evidence is not None),
+        signals,
+        evidence,
     )
     return Numbering(
         _whole(written, attributes.INDEX),
@@ -41,7 +43,9 @@ def _whole(written: Mapping[str, Any], name: str) -> int:
     raise ValueError(f"{name} must be a whole number, from 0")
 
 
-def _flag(written: Mapping[str, Any], name: str) -> bool:
+def _flag(written: Mapping[str, Any], name: str, implied: bool) -> bool:
+    if name not in written:
+        return implied
     flag = _FLAGS.get(str(written.get(name)).strip().lower())
     if flag is None:
         raise ValueError(f"{name} must be true or false")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 
 from agent_otel.pipeline.spans.calls import Traced
 from agent_otel.pipeline.spans.drafts import Assembled, Draft
-from agent_otel.pipeline.spans.facts import Response, Result
+from agent_otel.pipeline.spans.facts import Fact, Response, Result
 from agent_otel.pipeline.spans.frameworks import TRACE_A_PAUSE_AS_A_SUCCESS
 from agent_otel.pipeline.spans.lineage import Lineage
 from agent_otel.tracing.scopes import ConversationRef
@@ -50,6 +50,14 @@ class OpenDrafts:
         self.remove(draft)
         self._deliver(draft.finish(results, successor))
 
+    def withdraw_below(self, span: Fact) -> list[Draft]:
+        """A span that got the turn attributes only as it ended makes the turns inside it needless."""
+        found = [draft for draft in self.of_trace(span.trace) if span.id in draft.lineage.above]
+        for draft in found:
+            self.remove(draft)
+            draft.done = True
+        return found
+
     def park(self, draft: Draft) -> None:
         self.remove(draft)
         draft.parked = True
@@ -73,8 +81,8 @@ class OpenDrafts:
     def parked(self, conversation: Hashable) -> list[Draft]:
         return self._find("conversation", conversation)
 
-    def all_parked(self) -> list[Draft]:
-        return list(self._deadlines)
+    def all(self) -> list[Draft]:
+        return list(self._keys)
 
     def answered_by(self, response: Response, conversation: ConversationRef | None) -> Draft | None:
         """The parked turn whose calls a prompt answers. That ties a hand-written loop's traces together."""

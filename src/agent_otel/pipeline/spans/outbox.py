@@ -1,7 +1,6 @@
 """Hands assembled turns to the recorder, in order, and outside the assembler's lock."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +10,7 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, set_s
 
 from agent_otel.engine.turns import ToolCall
 from agent_otel.pipeline.recorder import LiveRecorder
+from agent_otel.pipeline.spans.clocks import Offset, shifted
 from agent_otel.pipeline.spans.drafts import Assembled
 
 MAX_QUEUED = 10_000
@@ -25,6 +25,7 @@ class Outbox:
         self._queue: deque[Callable[[], None]] = deque()
         self._lock = threading.Lock()
         self._sender: int | None = None
+        self._offset = Offset()
 
     def add_turn(self, turn: Assembled) -> None:
         if len(self._queue) < MAX_QUEUED:
@@ -54,8 +55,7 @@ class Outbox:
 
     def _record(self, assembled: Assembled) -> None:
         recorder, (turn, reference, lane, span) = self._recorder, assembled
-        shift = recorder.clock() - time.time()  # the conversation's other turns use the recorder's clock
-        turn = turn._replace(started=(turn.started or 0.0) + shift, ended=(turn.ended or 0.0) + shift)
+        turn = shifted(turn, self._offset.to(recorder.clock))
         if (conversation := recorder.begin(reference.key, reference.id, None)) is None:
             return
         flags = TraceFlags(TraceFlags.SAMPLED if span.sampled else TraceFlags.DEFAULT)

@@ -6,6 +6,7 @@ from itertools import islice
 from threading import get_ident
 from types import MappingProxyType
 from typing import TypeAlias
+from weakref import ref
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan
@@ -16,13 +17,15 @@ from agent_otel.pipeline.spans.backlog import Ending
 from agent_otel.pipeline.spans.dialects import MARKERS
 from agent_otel.pipeline.spans.facts import Fact, Kind, RawSpan
 from agent_otel.pipeline.spans.frameworks import CLIENTS, framework_of_scope, traces_agents
+from agent_otel.pipeline.spans.lineage import MAX_DEPTH
 from agent_otel.tracing.runtime import RECORDER_KEY
 from agent_otel.tracing.scopes import SCOPE_KEY, ConversationRef, Scope, open_turn_in
 from agent_otel.tracing.turn_scope import TurnScope
 
 MAX_RUNNING = 50_000
-MAX_DEPTH = 256
 MAX_SEARCHED = 512
+SWEEP_SECONDS = 60.0
+_LOST = ReadableSpan("")
 
 Key: TypeAlias = tuple[Hashable, Hashable]
 """A trace id and a span id."""
@@ -42,9 +45,11 @@ class Running:
     recorder: object = None
     scope: Scope | None = None
     turn: TurnScope | None = None
+    is_old = False
 
-    def __init__(self, span: ReadableSpan, parent: Key | None, in_order: bool) -> None:
-        self.span, self.parent, self.thread = span, parent, get_ident()
+    def __init__(self, span: ReadableSpan, key: Key, parent: Key | None, in_order: bool) -> None:
+        self._span: ReadableSpan | ref[ReadableSpan] = span
+        self.key, self.parent, self.thread = key, parent, get_ident()
         self.in_order = in_order
         """It started while its parent was running, so it is not being reported after the fact."""
 
@@ -54,9 +59,13 @@ class Running:
             self.scope, self.turn, self.in_order = scope, open_turn_in(context) or self.turn, True
 
     @property
-    def key(self) -> Key:
-        assert self.span.context is not None
-        return self.span.context.trace_id, self.span.context.span_id
+    def span(self) -> ReadableSpan:
+        held = self._span
+        return (held() or _LOST) if isinstance(held, ref) else held
+
+    def loosen(self) -> None:
+        """From now on the span lives only as long as the application keeps it."""
+        self._span = ref(self.span)
 
     @property
     def block(self) -> ConversationRef | None:
@@ -72,6 +81,8 @@ class RunningSpans:
 
     def __init__(self) -> None:
         self.by_key: OrderedDict[Key, Running] = OrderedDict()
+        self._of_echoing_framework: set[Key] = set()
+        self._next_sweep = 0.0
 
     def start(self, span: ReadableSpan, parent_context: Context | None) -> None:
         context, parent, running = span.context, span.parent, self.by_key
@@ -79,7 +90,7 @@ class RunningSpans:
             return
         key, parent_key = context[:2], None if parent is None else parent[:2]
         above = None if parent_key is None else running.get(parent_key)
-        entry = running[key] = Running(span, parent_key, above is not None)
+        entry = running[key] = Running(span, key, parent_key, above is not None)
         if above is not None:
             if above.scope is not None or above.recorder is not None:
                 entry.recorder, entry.scope, entry.turn = above.recorder, above.scope, above.turn
@@ -91,19 +102,37 @@ class RunningSpans:
         for source in (get_current(), parent_context):
             if source and (SCOPE_KEY in source or RECORDER_KEY in source):
                 entry.enter(source)
+        if (scope := span.instrumentation_scope) and framework_of_scope(scope.name) == echoes.FRAMEWORK:
+            self._of_echoing_framework.add(key)
         if len(running) > MAX_RUNNING:  # spans that are never ended
-            running.popitem(last=False)
+            self._unlink(running.popitem(last=False)[1])
 
     def end(self, span: ReadableSpan, key: Key) -> tuple[Running, Running | None]:
         """The span's entry, and its parent's if that is still running."""
-        entry = self.by_key.pop(key, None) or Running(span, parent_of(span), False)
+        entry = self.by_key.pop(key, None) or Running(span, key, parent_of(span), False)
+        return entry, self._unlink(entry)
+
+    def sweep(self, now: float) -> None:
+        """Lets go of the spans that the application dropped without ending them, and of their content."""
+        if now < self._next_sweep:
+            return
+        self._next_sweep = now + SWEEP_SECONDS
+        for entry in self._latest(MAX_RUNNING):
+            if entry.is_old:
+                entry.loosen()
+                if entry.span is _LOST and self.by_key.pop(entry.key, None):
+                    self._unlink(entry)
+            entry.is_old = True
+
+    def _unlink(self, entry: Running) -> Running | None:
+        self._of_echoing_framework.discard(entry.key)
         above = None if entry.parent is None else self.by_key.get(entry.parent)
         if above is not None:
             if above.children:
-                above.children.discard(key)
+                above.children.discard(entry.key)
             if entry.holds_turns:
                 above.holds_turns = True
-        return entry, above
+        return above
 
     def ending(self, entry: Running, above: Running | None, span: Fact) -> Ending:
         parent = entry.span.parent
@@ -130,18 +159,15 @@ class RunningSpans:
     def named_for(self, tool: str) -> list[Running]:
         """The latest spans that could be a framework's own for this tool."""
         names = (tool, f"execute_tool {tool}", f"{tool}.tool")
-        return [entry for entry in self._latest() if entry.span.name in names]
+        return [entry for entry in self._latest(MAX_SEARCHED) if entry.span.name in names]
 
     def _may_be_echo(self, span: Fact) -> bool:
         """Whether a framework's own span for this response may be about to end, elsewhere."""
-        if span.kind is not Kind.MODEL or span.framework not in CLIENTS:
-            return False
-        scopes = (entry.span.instrumentation_scope for entry in self._latest())
-        return any(scope and framework_of_scope(scope.name) == echoes.FRAMEWORK for scope in scopes)
+        return span.kind is Kind.MODEL and span.framework in CLIENTS and bool(self._of_echoing_framework)
 
-    def _latest(self) -> list[Running]:
+    def _latest(self, most: int) -> list[Running]:
         try:
-            return list(islice(reversed(self.by_key.values()), MAX_SEARCHED))
+            return list(islice(reversed(self.by_key.values()), most))
         except RuntimeError:  # another thread changed the table
             return []
 
@@ -161,12 +187,10 @@ def is_blank(span: ReadableSpan) -> bool:
     return scope is not None and traces_agents(scope.name) and not is_marked(span)
 
 
-def raw_span(span: ReadableSpan, service: str) -> RawSpan:
-    assert span.context is not None
+def raw_span(span: ReadableSpan, key: Key, service: str) -> RawSpan:
     parent, scope, written = parent_of(span), span.instrumentation_scope, span.attributes or {}
     return RawSpan(
-        span.context.trace_id,
-        span.context.span_id,
+        *key,
         None if parent is None else parent[1],
         span.name,
         "" if scope is None else scope.name,

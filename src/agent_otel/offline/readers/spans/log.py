@@ -62,15 +62,20 @@ class SpanLog:
     def _numbered_sequences(self, turns: list[Assembled]) -> list[list[Step]]:
         """Each sequence is a conversation of its own, unless it ran inside another's turn."""
         runs: list[list[Assembled]] = []
-        latest: dict[Hashable, tuple[list[Assembled], set[int | None]]] = {}
+        latest: dict[Hashable, tuple[list[Assembled], dict[int | None, str]]] = {}
         for turn in turns:
-            name, index = (turn.conversation.key, turn.lane), turn.turn.turn_index
+            index, agent = turn.turn.turn_index, turn.turn.agent
+            name: Hashable = (turn.conversation.key, turn.lane)
+            # An agent that repeats another's index is counting for itself.
+            if not turn.lane and name in latest:
+                if (name, agent) in latest or latest[name][1].get(index, agent) != agent:
+                    name = (name, agent)
             # With no sequence attribute, an index that comes again is the sign of a reused id.
             if name not in latest or (not turn.lane and index in latest[name][1]):
-                latest[name] = [], set()
+                latest[name] = [], {}
                 runs.append(latest[name][0])
             latest[name][0].append(turn)
-            latest[name][1].add(index)
+            latest[name][1][index] = agent
         run_of = {turn.span: number for number, run in enumerate(runs) for turn in run}
         sequences = []
         for number, run in enumerate(runs):
