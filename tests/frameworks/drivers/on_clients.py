@@ -71,7 +71,10 @@ class ChatCompletions(Loop):
         return client.chat.completions
 
     def request(self, history):
-        tools = [{"type": "function", "function": {"name": n, "parameters": s}} for n, s in self.schemas()]
+        tools = [
+            {"type": "function", "function": {"name": n, "parameters": s, "strict": True}}
+            for n, s in self.schemas()
+        ]
         return {"model": "scripted", "messages": history, "tools": tools}
 
     def act(self, response, history):
