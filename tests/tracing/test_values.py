@@ -183,3 +183,14 @@ def test_a_bad_report_is_logged_and_counted(captured, caplog):
     assert captured.metric("dropped", reason="late_report") == 1
     assert "a number from 0 to 1" in caplog.text
     assert agent_otel.conversation_state("c").episode is None
+
+
+def test_a_value_whose_class_cannot_be_looked_at_is_contained():
+    class Hostile(type):
+        def __getattr__(cls, name):
+            raise OSError
+
+    value, echo = Hostile("Value", (), {})(), tool(lambda given: given)
+    with testing.capture(strict=False) as captured, conversation("c"):
+        assert turn(lambda: echo(value))() is value
+    assert len(captured.turns) == 1

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from opentelemetry.context import Context
 
-from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments
+from agent_otel.engine.calls import UNSEEN, UNSEEN_ARGUMENTS, Arguments, read_arguments
 from agent_otel.engine.checks import check_callable, check_name
 from agent_otel.engine.content import Copy, clean_name
 from agent_otel.tracing.blocks import Block
@@ -78,7 +78,7 @@ class ToolBlock(Block[ToolHandle]):
         def begin(
             recorder: Recorder, context: Context, args: tuple[Any, ...], kwargs: dict[str, Any]
         ) -> Scope | None:
-            arguments = read_arguments(parameters.named(args, kwargs))
+            arguments = _read(parameters.named(args, kwargs), recorder)
             if parameters.is_method and args:
                 arguments = arguments._replace(owner=owner_digest(args[0]))
             shell = scope_in(context)
@@ -113,7 +113,7 @@ class ToolBlock(Block[ToolHandle]):
             self._is_error,
             block_schema_test(self._schema),
         )
-        arguments = read_arguments(UNSEEN if self._arguments is None else self._arguments)
+        arguments = _read(UNSEEN if self._arguments is None else self._arguments, recorder)
         scope = ToolScope.begin(recorder, context, spec, arguments)
         if scope is not None:
             scope.is_shell = True
@@ -123,6 +123,14 @@ class ToolBlock(Block[ToolHandle]):
 
     def _handle(self, scope: Scope | None) -> ToolHandle:
         return scope if isinstance(scope, ToolScope) else NO_TOOL
+
+
+def _read(arguments: object, recorder: Recorder) -> Arguments:
+    try:
+        return read_arguments(arguments)
+    except Exception:  # a metaclass can make even a look at a value's type raise
+        recorder.fault("reading arguments")
+        return UNSEEN_ARGUMENTS
 
 
 def _key(
