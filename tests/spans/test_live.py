@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 from opentelemetry import context
@@ -393,21 +393,28 @@ def test_assembled_calls_are_on_the_clock_of_our_own_turns(app):
     assert app.rtds() == [1]
 
 
-def test_a_thread_that_is_paused_between_the_two_clocks_moves_no_turn(app):
-    readings = []
-
-    def slow_clock():
-        readings.append(time.monotonic())
-        time.sleep(0.002 * (len(readings) % 5))
-        return readings[-1]
-
-    app.recorder.clock = slow_clock
+@pytest.mark.parametrize("paused_at", range(12))
+def test_a_thread_that_is_paused_between_the_two_clocks_moves_no_turn(app, paused_at):
+    readings = count()
     with app.agent():
-        for _ in range(10):
-            app.model()
-            app.use()
-    assert len(app.turns) == 10
+        app.fail_then_retry()
+        app.recorder.clock = lambda: (time.monotonic(), time.sleep(0.02 * (next(readings) == paused_at)))[0]
+    assert app.rtds() == [1]
     assert all(first.ended <= second.started for first, second in pairwise(app.turns))
+
+
+@pytest.mark.parametrize("name", ["c", None])
+@pytest.mark.parametrize("in_a_run", [False, True])
+def test_our_turn_is_recorded_after_the_assembled_turns_before_it(app, in_a_run, name):
+    with app.span("POST /chat", {}), agent_otel.conversation(name):
+        heartbeat = app.tracer.start_span("heartbeat")
+        with app.agent() if in_a_run else contextlib.nullcontext():
+            app.model()
+            app.use(fails=True)
+        with agent_otel.turn(agent="support"):
+            search(False)
+        heartbeat.end()
+    assert app.rtds() == [1]
 
 
 def test_a_call_of_the_same_response_is_no_retry(app):

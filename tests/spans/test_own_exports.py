@@ -119,6 +119,27 @@ def use(tool, fails=False):
             raise ConnectionError
 
 
+@pytest.mark.parametrize("written_as", FORMATS)
+def test_an_anonymous_conversation_inside_a_named_one_stays_anonymous(written_as):
+    live = Watched()
+    with agent_otel.conversation("c"), agent_otel.turn(agent="outer"), agent_otel.conversation():
+        for fails in (True, False):
+            with agent_otel.turn(agent="inner"):
+                use("search", fails)
+    assert [episode[:4] for episode in closed(live.events)] == [(None, "inner", 0, 1)]
+    assert episodes_in(map(written_as, live.spans)) == closed(live.events)
+
+
+@pytest.mark.parametrize("written_as", FORMATS)
+def test_a_tool_outside_any_turn_makes_no_turn(written_as):
+    live = Watched()
+    with agent_otel.conversation("c"):
+        use("log_in", fails=True)
+        with agent_otel.turn(agent="a"):
+            use("search")
+    assert counts([step.turn for step in steps_in(map(written_as, live.spans))]) == live.counts() == [1, 1, 0]
+
+
 def test_a_conversation_resumed_in_another_process_with_a_slower_clock():
     first = Watched()
     with agent_otel.conversation("c"), agent_otel.turn(agent="a"):

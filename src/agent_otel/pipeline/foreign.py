@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span
 
@@ -30,7 +30,9 @@ from agent_otel.pipeline.spans.running import (
     parent_of,
     raw_span,
 )
+from agent_otel.tracing.attributes import CONVERSATION
 from agent_otel.tracing.runtime import process
+from agent_otel.tracing.scopes import scope_in
 from agent_otel.tracing.turn_scope import TurnScope
 
 
@@ -57,12 +59,29 @@ class ForeignSpans:
 
     def own_started(self, span: ReadableSpan) -> None:
         """A foreign span directly around one of ours may show the same work."""
-        if self._running.by_key and (above := next(self._running.upward(parent_of(span)), None)):
-            operation, _, name = span.name.partition(" ")
+        if not (self._in_use or self._running.by_key):
+            return
+        operation, _, name = span.name.partition(" ")
+        if above := next(self._running.upward(parent_of(span)), None):
             if operation == "execute_tool":
                 above.own_tool = name
             else:
                 above.holds_turns = True
+        if self._in_use and operation == "invoke_agent" and not self._running.frames_above(parent_of(span)):
+            scope = scope_in(get_current())
+            block = None if scope is None else scope.conversation
+            conversation = (span.attributes or {}).get(CONVERSATION) or (block and block.key)
+            if isinstance(conversation, Hashable) and conversation is not None:
+                self._do(partial(self._make_way, conversation))
+
+    def _make_way(self, conversation: Hashable) -> None:
+        """One of our turns begins, and must be recorded after the turns that came before it."""
+        self._release_known(conversation)
+        self._assembler.close_steps(conversation)
+
+    def _release_known(self, conversation: Hashable) -> None:
+        traces = self._backlog.of_conversation(conversation)
+        self._release(trace for trace in traces if not self._backlog.traces[trace].under_blank)
 
     def ended(self, span: ReadableSpan) -> None:
         if (context := span.context) is None:

@@ -63,6 +63,12 @@ class Assembler:
     def expects_calls(self, trace: Hashable, conversation: ConversationRef | None) -> bool:
         return bool(self._open.of_trace(trace) or (conversation and self._open.parked(conversation.key)))
 
+    def close_steps(self, conversation: Hashable) -> None:
+        """A hand-written loop's step is over once its calls have run and other work begins."""
+        for draft in self._open.parked(conversation):
+            if not draft.lineage.runs and not draft.awaits_tools:
+                self._open.close(draft)
+
     def close_conversation(self, key: Hashable) -> None:
         for draft in self._open.parked(key):
             self._open.close(draft)
@@ -97,6 +103,11 @@ class Assembler:
             calls.traced += draft.calls.traced
         trace.has_models = True
         conversation = lineage.conversation
+        if numbering.sequence and span.scope in (SCOPE_NAME, "") and span.block is None:
+            # Ours carry their id if they have one, whatever lies around them.
+            conversation = (
+                ConversationRef(span.conversation, span.conversation) if span.conversation else None
+            )
         if conversation is None:
             key = ("sequence", numbering.sequence) if numbering.sequence else ("trace", span.trace)
             conversation = ConversationRef(key, None)

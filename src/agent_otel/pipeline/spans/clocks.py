@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from agent_otel.engine.turns import Turn
 
-_TOLERANCE_SECONDS = 1e-4
+_TOLERANCE_SECONDS = 0.05
+_READINGS = 5
 
 
 class Offset:
@@ -15,10 +16,16 @@ class Offset:
         self._seconds = 0.0
 
     def to(self, clock: Callable[[], float]) -> float:
-        before, wall, after = clock(), time.time(), clock()  # the thread may be paused between these
-        if not before - _TOLERANCE_SECONDS <= wall + self._seconds <= after + _TOLERANCE_SECONDS:
-            self._seconds = (before + after) / 2 - wall
+        doubt, seconds = _read(clock)
+        if abs(seconds - self._seconds) > doubt + _TOLERANCE_SECONDS:
+            _, self._seconds = min(_read(clock) for _ in range(_READINGS))
         return self._seconds
+
+
+def _read(clock: Callable[[], float]) -> tuple[float, float]:
+    """The thread may be paused in here, so the offset comes after how far off it could be."""
+    before, wall, after = clock(), time.time(), clock()
+    return after - before, (before + after) / 2 - wall
 
 
 def shifted(turn: Turn, seconds: float) -> Turn:

@@ -37,7 +37,11 @@ class SpanLog:
         covered = _Cover(numbered)
         sequences = self._numbered_sequences(numbered)
         assembled: dict[Hashable, list[Step]] = defaultdict(list)
+        ours = {turn.conversation.key for turn in numbered if turn.lane}
         for turn in turns:
+            # Where no scope is recorded, our tool span outside any turn looks like a framework's.
+            if turn.conversation.key in ours and not turn.span.scope and turn.span.response is None:
+                continue
             if turn.span.numbering is None and turn not in covered:
                 key = ("assembled", turn.conversation.key)
                 assembled[key, turn.lane].append(Step(turn.turn, key, turn.lane))
