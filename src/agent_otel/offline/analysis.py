@@ -60,7 +60,7 @@ def index_for(baseline: Baseline | FilePath | None, stability: StabilitySettings
 def run(
     source: Source, reading: Reading, replay: Replay, index: StabilityIndex | None, *, by_time: bool = False
 ) -> Report:
-    builder, order = ReportBuilder(index and index.settings), OrderWatch()
+    builder, order = ReportBuilder(index.settings if index else None), OrderWatch()
     items = read(source, reading)
     for item in _in_batches(replay.run(_in_batches(in_time_order(items) if by_time else items))):
         if isinstance(item, Judged):

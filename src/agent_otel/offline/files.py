@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -15,7 +16,8 @@ from agent_otel.offline.readers.chat import is_loose_message
 from agent_otel.offline.tables import NoHeader, read_table
 from agent_otel.offline.text_files import STDIN, FilePath, name_of, open_text
 
-_LOG_NAME = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|log)(?:[.-][0-9-]+)?(?:\.gz)?$", re.IGNORECASE)
+_LOG_NAME = re.compile(r"\.(?:jsonl?|ndjson|csv|tsv|log)(?:[._-][0-9][0-9T._:-]*)?(?:\.gz)?$", re.IGNORECASE)
+_MAYBE_A_LOG = re.compile(r"\.(?:txt|out|gz|tgz|tar|zst|xz|bz2|zip|parquet|xlsx?|pb|binpb)$", re.IGNORECASE)
 _JSON_START = re.compile(r"[\s\x1e]*(?:\{|\[\s*(?:[\[{\]]|$))")
 _JSON_LINE = re.compile(r'^\{\s*"', re.MULTILINE)
 _SNIFFED = 1 << 16
@@ -31,7 +33,7 @@ def is_log_name(name: str) -> bool:
     return _LOG_NAME.search(name) is not None
 
 
-def files_in(path: FilePath) -> list[LogFile]:
+def files_in(path: FilePath, notes: Counter[str] | None = None) -> list[LogFile]:
     """The file itself, or a folder's logs at any depth, in the order of their names."""
     if os.fspath(path) == STDIN or not os.path.isdir(path):  # noqa: PTH112 (`Path("")` is a folder)
         return [LogFile(path, named=True)]
@@ -39,15 +41,22 @@ def files_in(path: FilePath) -> list[LogFile]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{name_of(error.filename)}: {error.strerror}")
 
-    found = []
+    found: dict[str, Path] = {}
     for folder, subfolders, names in os.walk(path, onerror=refuse):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        found += [Path(folder, name) for name in names if is_log_name(name) and name[0] != "."]
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for file in (Path(folder, name) for name in sorted(names + subfolders) if not name.startswith(".")):
+            if is_log_name(file.name) and not file.is_dir():
+                found.setdefault(os.path.realpath(file), file)  # a link such as latest.jsonl is no second log
+            elif notes is not None and (
+                file.is_symlink() if file.is_dir() else _MAYBE_A_LOG.search(file.name)
+            ):
+                notes[f"{name_of(file)} was not opened; name it if it holds turns"] = 0
     if not found:
         raise InputError(
             f"{name_of(path)}: the folder has no .json, .jsonl, .ndjson, .csv, .tsv or .log file"
         )
-    return [LogFile(file, named=False) for file in sorted(found, key=lambda f: rows.natural_order(str(f)))]
+    in_order = sorted(found.values(), key=lambda file: rows.natural_order(str(file)))
+    return [LogFile(file, named=False) for file in in_order]
 
 
 def records_in(path: FilePath, on_bytes: Callable[[int], object] | None) -> Iterator[tuple[int, Any]]:
@@ -60,7 +69,7 @@ def records_in(path: FilePath, on_bytes: Callable[[int], object] | None) -> Iter
             return
         lines = _lines(start, file, name)
         try:
-            for row in read_table(lines, name, rows.REQUIRED_COLUMNS, rows.ALIASES):
+            for row in read_table(lines, name, rows.REQUIRED_COLUMNS, rows.ALIASES, rows.DOUBTFUL):
                 yield row.line, Broken(row.fault) if row.fault else row.cells
         except NoHeader as error:
             raise NoHeader(f"{name}: is not JSON, and as a table{str(error)[len(name) + 1 :]}") from None

@@ -13,6 +13,7 @@ from agent_otel.offline.files import LogFile, files_in, records_in
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.json_records import Broken
 from agent_otel.offline.readers import chat, rows, spans
+from agent_otel.offline.readers.messages import respelled
 from agent_otel.offline.tables import NoHeader
 from agent_otel.offline.text_files import FilePath, name_of
 
@@ -85,7 +86,7 @@ class _Reader:
         numbered = enumerate(source, 1)
         for are_paths, run in groupby(numbered, lambda pair: isinstance(pair[1], str | os.PathLike)):
             if are_paths:
-                for file in [file for _, path in run for file in files_in(path)]:
+                for file in [file for _, path in run for file in files_in(path, self._reading.notes)]:
                     yield from self._file(file)
             else:
                 yield from self._records(run, None, patient=False)
@@ -154,7 +155,7 @@ class _Reader:
             self._spans.add(record)
             self._span_records += 1
             return ()
-        if not rows.is_flagged(record):
+        if not rows.is_turn(record):
             if chat.is_conversation(record):
                 return self._chats.add_conversation(record)
             if chat.is_message(record):
@@ -165,6 +166,8 @@ class _Reader:
         if (inner := _wrapped(record)) is not None:
             return self._add_each(inner, where, file)
         is_object = isinstance(record, Mapping)
+        if is_object and (chat.is_conversation(tidy := respelled(record)) or chat.is_message(tidy)):
+            return self._add(tidy, where, file)
         what = f"has the keys {quoted(list(record))}" if is_object else f"is {kind_of(record)}"
         raise _Unknown(f"{what}; {EXPECTED}")
 
@@ -194,5 +197,5 @@ def _wrapped(record: Any) -> list[Any] | None:
     if not isinstance(record, Mapping):
         return None
     lists = [value for value in record.values() if isinstance(value, list) and value]
-    logs = [value for value in lists if chat.is_conversation(value[0]) or rows.is_flagged(value[0])]
+    logs = [value for value in lists if chat.is_conversation(value[0]) or rows.is_turn(value[0])]
     return logs[0] if len(logs) == 1 else None

@@ -14,6 +14,7 @@ MAX_LINES_ABOVE_HEADER = 50
 MAX_CELL = 16_000_000
 
 _OPEN_QUOTE = "a quote is left open"
+_CUT_SHORT = "the file ends in the middle of this row"
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 
 
@@ -40,25 +41,32 @@ def read_table(
     name: str,
     required: Collection[str],
     aliases: Mapping[str, str] | None = None,
+    kept: Collection[str] = (),
 ) -> Iterator[Row]:
     """Yields the rows under the first line that has all `required` columns. `name` is the file's.
 
     Columns go by their `column_name`. `aliases` gives other names for a column, best first; one
-    counts only if no better one is there. Empty rows and repeats of the header are left out.
+    counts only if no better one is there, and keeps its own name if it is in `kept`. Empty rows
+    and repeats of the header are left out.
     """
     lines = iter(lines)
     top = list(islice(lines, MAX_LINES_ABOVE_HEADER + 1))
     above, delimiter, columns = _find_header(top, name, required, aliases or {})
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    ran_out = False
+    ran_out, unfinished, all_full = False, False, True
 
     def body() -> Iterator[str]:
-        nonlocal ran_out
-        yield from chain(top[above:], lines)
+        nonlocal ran_out, unfinished
+        for text in chain(top[above:], lines):
+            unfinished = not text.endswith("\n")
+            yield text
         ran_out = True  # before a row is done, only if its quote is never closed
 
     reader = csv.reader(body(), delimiter=delimiter, skipinitialspace=True)
     header = [cell.strip() for cell in next(reader)]
+    columns = [
+        own if own in kept else new for own, new in zip(map(column_name, header), columns, strict=False)
+    ]
     while True:
         line = above + reader.line_num + 1
         try:
@@ -70,6 +78,10 @@ def read_table(
         if any(cells) and cells != header:
             fault = _misfit(cells, len(columns), delimiter, spans_lines=above + reader.line_num > line)
             fault = _OPEN_QUOTE if ran_out else fault
+            if len(cells) < len(columns):
+                # Some programs leave out empty cells at the end, but hardly in the last row alone.
+                fault = fault or (_CUT_SHORT if unfinished and all_full else None)
+                all_full = False
             cells += [""] * (len(columns) - len(cells))
             yield Row(
                 line, {column: cell for column, cell in zip(columns, cells, strict=False) if column}, fault

@@ -1,9 +1,13 @@
 """Reads single values as people and spreadsheets write them. Each error names the field and the value."""
 
+import ast
+import json
 import math
 import re
+import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from agent_otel.offline.errors import kind_of, quoted
 
@@ -11,6 +15,8 @@ _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso"], False),
 }
+_NOTHING = frozenset({"", "-", "null", "none", "nil", "nan", "na", "n/a", "#n/a", "<na>", "\\n"})
+_LONGEST_LITERAL = 48_000
 # Three zeros after the mark could as well be a thousands separator.
 _WHOLE = re.compile(r"\+?([0-9]{1,18})(?:[.,]0{1,2})?")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
@@ -18,6 +24,26 @@ _DATE_AND_CLOCK = re.compile(r"(.{6,20}?)[ T]([0-9]{1,2}:[0-9:.]+(?: [AP]M)?)")
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 _CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _YEAR_5000 = 1e11
+
+
+def is_nothing(value: object) -> bool:
+    """Null, as JSON, pandas, R, databases and people write it."""
+    if isinstance(value, str):
+        return value.strip().lower() in _NOTHING
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def decoded(text: str) -> Any:
+    """The object or list in a text, as JSON or as Python prints it. Raises ValueError."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    if len(text) <= _LONGEST_LITERAL:
+        with (
+            suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return ast.literal_eval(text)
+    raise ValueError("not valid JSON")
 
 
 def as_flag(value: object) -> bool | None:
@@ -91,6 +117,6 @@ def identifier(field: str, value: object) -> str | None:
     """7, 7.0 and "7" are one id. None if there is none."""
     if isinstance(value, dict | list | bool):
         raise ValueError(f'"{field}" must be a string or a number, not {kind_of(value)}')
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    if isinstance(value, float):
+        value = int(value) if value.is_integer() else None if math.isnan(value) else value
     return None if value is None else str(value).strip() or None

@@ -9,14 +9,16 @@ from typing import Any
 from agent_otel.engine.turns import Turn
 from agent_otel.offline.errors import kind_of
 from agent_otel.offline.items import End, Step
+from agent_otel.offline.readers.messages import respelled
 from agent_otel.offline.readers.transcripts import Transcript
-from agent_otel.offline.values import identifier
+from agent_otel.offline.values import as_number, identifier
 
 HELD_TURNS = 2_000
 """How far back a record can replace a shorter copy of its conversation."""
 
-_CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "trace_id")
-_RECORD_KEYS = ("conversation_id", "conversationId", "id", *_CONVERSATION_KEYS)
+_CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id", "chat_id", "trace_id")
+_RECORD_KEYS = ("conversation_id", "id", *_CONVERSATION_KEYS)
+_POSITION_KEYS = ("message_index", "turn_index")
 _ITEM_TYPES = ("function_call", "function_call_output", "reasoning")
 
 
@@ -26,7 +28,7 @@ def is_message(record: Any) -> bool:
 
 def is_loose_message(record: Any) -> bool:
     """A message that does not say which conversation it is in, so that the list around it must."""
-    return is_message(record) and not any(key in record for key in _CONVERSATION_KEYS)
+    return is_message(record) and respelled(record).keys().isdisjoint(_CONVERSATION_KEYS)
 
 
 def is_conversation(record: Any) -> bool:
@@ -56,10 +58,11 @@ class ChatLog:
         self._held_turns = 0
         self._latest: dict[str, _Held | None] = {}
         self._open: dict[Hashable, Transcript] = {}
+        self._positions: dict[tuple[Hashable, str], float] = {}
 
     def add_conversation(self, record: Any) -> list[Step | End]:
         """Returns earlier conversations, once nothing is likely to replace them."""
-        record = {"messages": record} if isinstance(record, list) else record
+        record = {"messages": record} if isinstance(record, list) else respelled(record)
         name, messages = _name(record, _RECORD_KEYS), _messages(record)
         transcript = Transcript(name, record, self._notes)
         for number, message in enumerate(messages, 1):
@@ -72,8 +75,12 @@ class ChatLog:
 
     def add_message(self, message: Mapping[str, Any], file: Hashable) -> list[Step | End]:
         """Messages that name no conversation are one conversation per file."""
+        message = respelled(message)
         name = _name(message, _CONVERSATION_KEYS)
         key = ("messages", name, None if name else file)
+        self._check_order(message, key)
+        if name is None and any(str(field).endswith("_id") and "call" not in field for field in message):
+            self._notes["Messages without a conversation_id, read as one conversation per file"] += 1
         transcript = self._open.get(key) or self._open.setdefault(key, Transcript(name, {}, self._notes))
         try:
             transcript.add(message)
@@ -89,6 +96,18 @@ class ChatLog:
         for key, transcript in self._open.items():
             yield from (Step(turn, key) for turn in transcript.take(ended=True))
             yield End(key)
+
+    def _check_order(self, message: Mapping[str, Any], key: Hashable) -> None:
+        """Sorting would hold every message in memory."""
+        for field in _POSITION_KEYS:
+            if (position := as_number(message.get(field))) is not None:
+                if position < (before := self._positions.get((key, field), position)):
+                    raise ValueError(
+                        f'the message with "{field}" {position:g} comes after {before:g}; '
+                        "sort the messages, and give each its conversation_id"
+                    )
+                self._positions[key, field] = position
+                return
 
     def _hold(self, new: _Held) -> None:
         if not new.turns:
@@ -145,9 +164,10 @@ def _messages(record: Mapping[str, Any]) -> list[Any]:
     if not isinstance(messages, list):
         raise ValueError(f'"messages" must be a list, not {kind_of(messages)}')
     response = record["response"] if isinstance(record.get("response"), dict) else record
+    last: list[Any]
     choice = next(iter(_list(response.get("choices"))), None)
     if isinstance(choice, dict) and isinstance(choice.get("message"), dict):
-        last = [{**choice, **choice["message"], "usage": response.get("usage")}]
+        last = [{"content": None, **choice, **choice["message"], "usage": response.get("usage")}]
     elif response is not record and is_message(response):
         last = [response]
     else:

@@ -1,12 +1,11 @@
 """What a log may say about a turn, beyond its calls and its reply."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agent_otel.offline.values import as_flag, as_number, as_time
+from agent_otel.offline.values import as_flag, as_number, as_time, decoded
 from agent_otel.tracing.reports import READERS
 
 TIME_KEYS = ("timestamp", "created_at", "created", "time")
@@ -21,7 +20,7 @@ def as_list(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if value.startswith(("[", "{")):
-        return json.loads(value)
+        return decoded(value)
     return [part for part in _LIST_SEPARATOR.split(value.strip()) if part]
 
 

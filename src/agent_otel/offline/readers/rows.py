@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,29 +11,40 @@ from agent_otel.engine.calls import UNSEEN, read_arguments, tool_call
 from agent_otel.engine.content import clean_name
 from agent_otel.engine.replies import text_reply
 from agent_otel.engine.turns import Flags, ToolCall, Turn
-from agent_otel.offline.errors import kind_of, quoted
+from agent_otel.offline.errors import InputError, kind_of, quoted
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.readers.facts import as_list, read_facts, read_time
 from agent_otel.offline.readers.messages import outcome_of
 from agent_otel.offline.tables import column_name, renamed
-from agent_otel.offline.values import flag, identifier, whole_number
+from agent_otel.offline.values import as_flag, decoded, flag, identifier, is_nothing, whole_number
 
 REQUIRED_COLUMNS = ("trace_id", "turn_index")
 _OTHER_NAMES = {
-    "trace_id": "conversation_id gen_ai_conversation_id conversation session_id thread_id trace id",
-    "turn_index": "agent_otel_turn_index turn turn_number index step",
-    "instability": "signals_instability agent_otel_turn_instability unstable",
-    "recovered": "signals_recovered agent_otel_turn_recovered",
+    "trace_id": "conversation_id gen_ai_conversation_id conversation session_id thread_id chat_id trace id",
+    "turn_index": "agent_otel_turn_index turn turn_number turn_idx turn_no step step_index index",
+    "instability": "signals_instability agent_otel_turn_instability unstable is_unstable",
+    "recovered": "signals_recovered agent_otel_turn_recovered is_recovered",
     "agent": "agent_name gen_ai_agent_name",
     "tool": "tool_name gen_ai_tool_name",
     "arguments": "tool_arguments args",
     "result": "tool_result",
-    "error": "tool_error is_error failed",
+    "error": "tool_error is_error failed error_message",
     "reply": "response",
 }
 ALIASES = {alias: column for column, aliases in _OTHER_NAMES.items() for alias in aliases.split()}
+DOUBTFUL = ("id", "index")
+"""Aliases that as often just number the rows."""
 _FLAGS = frozenset({"instability", "recovered"})
 _VERDICT = _FLAGS | {"signals"}
+_MAX_LAYOUTS = 100
+_OF_A_CHAT = frozenset({"content", "messages", "input", "items", "output"})
+_OUTCOME = ("error", "is_error", "status")
+_RESEMBLING = {
+    "instability": re.compile("stab"),
+    "recovered": re.compile("recover"),
+    "tool": re.compile("^tools$|tool_call|function"),
+    "error": re.compile("error|exception|fail|success"),
+}
 _DIGITS = re.compile(r"([0-9]{1,18})")
 
 
@@ -44,12 +56,15 @@ def is_row(record: Any) -> bool:
     return ("trace_id" in names) + ("turn_index" in names) + (not _VERDICT.isdisjoint(names)) >= 2
 
 
-def is_flagged(record: Any) -> bool:
-    """A row that has its verdict, whatever else it holds."""
+def is_turn(record: Any) -> bool:
+    """A row, though it may also pass for a message: it has its verdict, or a tool or reply and no content."""
     if not isinstance(record, Mapping):
         return False
     names = _columns(tuple(record))
-    return "turn_index" in names and not _VERDICT.isdisjoint(names)
+    if "turn_index" not in names:
+        return False
+    judged_here = ("tool" in names or "reply" in names) and _OF_A_CHAT.isdisjoint(names)
+    return judged_here or not _VERDICT.isdisjoint(names)
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:
@@ -65,6 +80,8 @@ class RowLog:
         """Counts the rows that had a flag, a tool or a reply column."""
         self._notes = notes
         self._conversations: dict[str, dict[int, tuple[Turn, str]]] = {}
+        self._layouts: dict[tuple[Any, ...], str] = {}
+        """Each set of keys, and where it was first seen."""
 
     def add(self, record: Mapping[str, Any], where: str) -> None:
         row = _by_column(record)
@@ -72,12 +89,18 @@ class RowLog:
         if name is None or row.get("turn_index") in (None, ""):
             raise ValueError(f'"{"turn_index" if name else "trace_id"}" is missing')
         index, (flags, stated) = whole_number("turn_index", row["turn_index"]), _flags(row)
-        reply = row.get("reply")
+        if flags is None and str(row.get("role")).lower() in ("user", "human", "system"):
+            self._notes["Rows of the user or the system, which are no turns"] += 1
+            return
+        if len(self._layouts) < _MAX_LAYOUTS:
+            self._layouts.setdefault((*record, *_keys_inside(row)), where)
+        reply, calls = row.get("reply"), _calls(row)
         turn = Turn(
             conversation=name,
             turn_index=index,
             flags=flags,
-            calls=_calls(row),
+            calls=calls,
+            error=None if calls or not _has_error(row) else "error",
             reply=text_reply(reply) if isinstance(reply, str) and reply else None,
             ended=read_time(row, self._notes),
             **read_facts(row, self._notes),
@@ -98,6 +121,7 @@ class RowLog:
     def items(self) -> Iterator[Step | End]:
         """In an order that does not depend on the rows', unless theirs is the only sign of time."""
         conversations = [[rows[index][0] for index in sorted(rows)] for rows in self._conversations.values()]
+        self._check_columns(conversations)
         timed = all(turns[0].ended is not None for turns in conversations)
         if timed or not any(turn.calls or turn.reply for turns in conversations for turn in turns):
             conversations.sort(
@@ -108,6 +132,28 @@ class RowLog:
             yield from (Step(turn, key) for turn in turns)
             yield End(key)
 
+    def _check_columns(self, conversations: list[list[Turn]]) -> None:
+        """A column that was mistaken or missed gives numbers that look right."""
+        keys = list({column_name(str(key)): None for layout in self._layouts for key in layout})
+        columns = dict(zip(renamed(keys, ALIASES), keys, strict=True))
+        for column, pattern in _RESEMBLING.items():
+            if column not in columns and (column in _FLAGS or _FLAGS.isdisjoint(columns)):
+                for key in filter(pattern.search, columns.keys() - _OTHER_NAMES.keys() - set(ALIASES)):
+                    self._notes[f'The column {quoted(key)} was not read; is it "{column}"?'] = 0
+        indices = sorted(turn.turn_index or 0 for turns in conversations for turn in turns)
+        if len(conversations) < 2:
+            return
+        if columns.get("trace_id") == "id" and len(indices) == len(conversations) and len(set(indices)) > 1:
+            raise self._numbers_the_rows("id", "trace_id")
+        if columns.get("turn_index") == "index" and indices == list(range(indices[0], indices[-1] + 1)):
+            raise self._numbers_the_rows("index", "turn_index")
+
+    def _numbers_the_rows(self, key: str, column: str) -> InputError:
+        return InputError(
+            f'{next(iter(self._layouts.values()))}: "{key}" differs on every row, so it seems to number the '
+            f'rows; name the right column "{column}"'
+        )
+
 
 @lru_cache(maxsize=256)
 def _columns(keys: tuple[Any, ...]) -> list[str]:
@@ -116,6 +162,13 @@ def _columns(keys: tuple[Any, ...]) -> list[str]:
 
 def _by_column(record: Mapping[str, Any]) -> dict[str, Any]:
     return dict(zip(_columns(tuple(record)), record.values(), strict=True))
+
+
+def _keys_inside(row: Mapping[str, Any]) -> Iterable[Any]:
+    with suppress(ValueError):
+        if isinstance(signals := as_list(row.get("signals")), Mapping):
+            return signals
+    return ()
 
 
 def _flags(row: Mapping[str, Any]) -> tuple[Flags | None, bool]:
@@ -146,7 +199,28 @@ def _flags(row: Mapping[str, Any]) -> tuple[Flags | None, bool]:
 
 def _calls(row: Mapping[str, Any]) -> tuple[ToolCall, ...]:
     name = row.get("tool")
-    if not isinstance(name, str) or not name:
+    if not isinstance(name, str) or is_nothing(name):
         return ()
-    result, error = outcome_of(row, row.get("result", UNSEEN))
-    return (tool_call(name, read_arguments(row.get("arguments", UNSEEN)), result, error=error),)
+    arguments, result = row.get("arguments", UNSEEN), row.get("result", UNSEEN)
+    if is_nothing(arguments):
+        # With both cells empty nothing was logged, and nothing shows that two calls were the same.
+        arguments, result = (UNSEEN, UNSEEN) if is_nothing(result) else (None, result)
+    result, error = outcome_of({key: row[key] for key in _OUTCOME if key in row}, result)
+    return (tool_call(name, read_arguments(_as_arguments(arguments)), result, error=error),)
+
+
+def _as_arguments(cell: Any) -> Any:
+    """A cell is not always the JSON that the model wrote, so only a broken object is invalid."""
+    if not isinstance(cell, str):
+        return cell
+    if not cell.startswith("{"):
+        return {"": cell}
+    try:
+        return decoded(cell)
+    except ValueError:
+        return cell
+
+
+def _has_error(row: Mapping[str, Any]) -> bool:
+    error = row.get("error")
+    return bool(error) and not is_nothing(error) and as_flag(error) is not False

@@ -7,17 +7,18 @@ from typing import Any
 
 from agent_otel.engine.calls import UNSEEN, Arguments, read_arguments, tool_call
 from agent_otel.engine.content import clean_name
-from agent_otel.engine.replies import message_reply, text_of
+from agent_otel.engine.replies import message_reply
 from agent_otel.engine.turns import Reply, ToolCall, Turn
 from agent_otel.offline.errors import kind_of, quoted
 from agent_otel.offline.readers import messages
-from agent_otel.offline.readers.facts import OF_A_CONVERSATION, TIME_KEYS, read_facts, read_time
+from agent_otel.offline.readers.facts import OF_A_CONVERSATION, read_facts, read_time
+from agent_otel.offline.values import identifier
 
 _ANSWERED_BY_THE_CALLER = frozenset(
     {"function", "custom_tool", "computer", "shell", "local_shell", "apply_patch"}
 )
 _OTHER_ROLES = frozenset({"user", "system", "developer", "human"})
-_TIMED = frozenset(TIME_KEYS)
+_USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "error"})
 _REMEMBERED_CALLS, _REMEMBERED_TEXT = 8, 500
 
 
@@ -71,9 +72,11 @@ class Transcript:
         """Raises ValueError, to be read after the words `message 3`."""
         if type(message) is not dict and not isinstance(message, Mapping):
             raise ValueError(f"is {kind_of(message)}, not an object")
-        role = message.get("role")
-        time = None if _TIMED.isdisjoint(message) else read_time(message, self._notes)
-        if isinstance(role, str):
+        time = None
+        if not _USUAL_KEYS.issuperset(message):
+            message = messages.respelled(message)
+            time = read_time(message, self._notes)
+        if isinstance(role := message.get("role"), str):
             self._add_message(message, role.strip().lower(), time)
         elif not isinstance(kind := message.get("type"), str) or kind == "message":
             raise ValueError('has no "role"')
@@ -162,10 +165,10 @@ class Transcript:
                 if len(self._asks) == _REMEMBERED_CALLS:
                     self._asks.clear()
                 self._asks[name, given] = ask
-        return _Request(None if call_id is None else str(call_id) or None, ask)
+        return _Request(_id_of(call_id), ask)
 
     def _answer(self, call_id: Any, answer: Mapping[str, Any], result: Any, time: float | None) -> None:
-        found = self._asked(None if call_id is None else str(call_id) or None, answer.get("name"))
+        found = self._asked(_id_of(call_id), answer.get("name"))
         if found is None:
             self._notes["Tool results that answer no call, and were left out"] += 1
             return
@@ -174,8 +177,8 @@ class Transcript:
         waiting.pop()
         if not waiting:
             del self._waiting[request.id]
-        if type(result) is list and len(messages.blocks_of(result)) == len(result):
-            result = text if (text := text_of(result)) is not None else result or ""
+        if type(result) is not str:
+            result = messages.result_in(result)
         request.call = _call(request.ask, answer, result, _between(response.ended, time))
 
     def _asked(self, call_id: str | None, name: Any) -> tuple[_Response, _Request] | None:
@@ -211,6 +214,12 @@ def _call(ask: _Ask, answer: Mapping[str, Any], result: Any, seconds: float | No
     if type(result) is str and len(result) <= _REMEMBERED_TEXT:
         ask.last = result, call
     return call
+
+
+def _id_of(call_id: Any) -> str | None:
+    if type(call_id) is float:  # as pandas stores gaps, and whole numbers beside them
+        return identifier("id", call_id)
+    return None if call_id is None else str(call_id) or None
 
 
 def _unanswered(ask: _Ask) -> ToolCall:
