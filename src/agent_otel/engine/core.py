@@ -110,7 +110,7 @@ class Engine:
         if not signals and episodes.open is None:
             sequence.remember(turn, index, (), joined)
             return build(Verdict, (place, index, False, flagged_recovered, (), None, None, ()))
-        names = tuple(dict.fromkeys([signal.name for signal in signals]))
+        names = tuple({signal.name: None for signal in signals})
         sequence.remember(turn, index, names, joined)
         evidence, events = episodes.advance(turn, index, signals, advice.sign, self.settings)
         if episodes.open is None:
@@ -119,7 +119,7 @@ class Engine:
             self.unstable.add(sequence)
         rtd = None if evidence is None else events[-1].episode.rtd
         recovered = flagged_recovered or evidence is not None
-        return Verdict(place, index, bool(signals), recovered, names, rtd, evidence, tuple(events))
+        return build(Verdict, (place, index, bool(signals), recovered, names, rtd, evidence, tuple(events)))
 
     def state(self, key: Hashable, now: float) -> ConversationState | None:
         conversation = self.conversations.find(key, now)
@@ -173,10 +173,7 @@ class Engine:
             signals[:0] = [
                 Signal(m.signal, f"The application marked the turn as {m.signal}.") for m in turn.marks
             ]
-        failed = turn.error is not None
-        for call in turn.calls:
-            failed = failed or call.error is not None or call.fault is not None or call.interrupted
-        for run in steps.built_in if failed else steps.built_in_if_nothing_failed:
+        for run in steps.built_in_for(turn):
             if found := run(turn, history):
                 signals += found
         return signals

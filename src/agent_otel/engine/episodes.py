@@ -162,14 +162,14 @@ class Episodes:
         episode = OpenEpisode(
             agent=turn.agent,
             onset=index,
-            signals=tuple(dict.fromkeys(signal.name for signal in signals)),
-            tools=tuple(dict.fromkeys(signal.tool for signal in signals if signal.tool))[:MAX_JOBS],
+            signals=tuple({signal.name: None for signal in signals}),
+            tools=tuple({signal.tool: None for signal in signals if signal.tool})[:MAX_JOBS],
             relapse=relapse,
             opened_at=turn.ended,
-            needs_mark=any(not mark.auto_recover for mark in turn.marks),
+            needs_mark=bool(turn.marks) and any(not mark.auto_recover for mark in turn.marks),
             seconds=None if turn.ended is None else 0.0,
         )
-        episode.attempts = attempts_in(NO_JOBS, turn.calls)
+        episode.attempts = attempts_in(NO_JOBS, turn.calls) if len(turn.calls) > 1 else 0
         if not relapse:
             self.excused = NO_JOBS
         return episode
@@ -254,11 +254,11 @@ def _note_failures(
 def _worked(episode: OpenEpisode, turn: Turn) -> set[Job]:
     """A call that was already running when the failure came is no retry of it."""
     since = episode.failed_at
-    return {
-        job_of(call)
-        for call in turn.calls
-        if call.succeeded and (since is None or call.started is None or call.started >= since)
-    }
+    worked = set()
+    for call in turn.calls:
+        if call.succeeded and (since is None or call.started is None or call.started >= since):
+            worked.add(job_of(call))
+    return worked
 
 
 def _retried(episode: OpenEpisode, turn: Turn) -> bool:
@@ -283,7 +283,12 @@ def _recovers_within(turn: Turn, signals: Sequence[Signal]) -> bool:
 
 
 def _reason(signals: Sequence[Signal]) -> str:
-    return " ".join(list(dict.fromkeys([signal.reason for signal in signals]))[:2])
+    """The first two that differ."""
+    first = signals[0].reason
+    for signal in signals:
+        if signal.reason != first:
+            return f"{first} {signal.reason}"
+    return first
 
 
 def _turns(count: int) -> str:

@@ -22,7 +22,9 @@ _LEADING_ERROR_FIELD = re.compile(
     r'\s*\{\s*"(?:error"\s*:\s*(?:"[^"]|\{\s*"|true)|(?:isError|is_error)"\s*:\s*true)'
 )
 _STATUS_CODE = re.compile(r"(?i:http|status|code|error)\W{1,3}([45]\d\d)\b")
-_VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`|\b[\w-]*\d[\w.-]*""")
+_QUOTED = re.compile(r"""'(?<!\w')[^']*'|"[^"]*"|`[^`]*`""")
+_VARYING = re.compile(rf"{_QUOTED.pattern}|\b[\w-]*\d[\w.-]*")
+_DIGIT = re.compile(r"\d")
 _UNKNOWN_TOOL_TEXT = re.compile(
     r"(?:unknown|unrecogni[sz]ed|no such) tool|is not a valid tool"
     r"|\btool(?: \S+)? (?:was |is )?(?:not found|does not exist|not registered)"
@@ -88,6 +90,8 @@ def failure_digest(error_type: str, message: str, arguments: Mapping[str, Plain]
     for value in arguments.values():
         if isinstance(value, str) and value and value in message:
             message = _without_word(message, value)
+    if not _DIGIT.search(message):  # several times as quick
+        return digest(error_type + "".join(_QUOTED.sub("", message).split()))
     status = _STATUS_CODE.search(message) if "4" in message or "5" in message else None
     return digest(error_type + (status[1] if status else "") + "".join(_VARYING.sub("", message).split()))
 

@@ -1,6 +1,6 @@
 """What detectors may know of earlier turns. None of it is content."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from agent_otel.engine.content import digest
@@ -40,13 +40,12 @@ class History(NamedTuple):
     """Likewise, shared by all of the agent's conversations."""
 
 
-def key_digest(key: str | None) -> int | None:
-    return None if key is None else digest(key)
-
-
-def watched(calls: Iterable[ToolCall]) -> list[ToolCall]:
-    """The calls that can be part of a loop."""
-    return [call for call in calls if not call.polling and (not call.interrupted or call.cancelled)]
+def watched(calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
+    """The calls that can be part of a loop, which is mostly all."""
+    for call in calls:
+        if call.polling or call.interrupted:
+            return [call for call in calls if not call.polling and (not call.interrupted or call.cancelled)]
+    return calls
 
 
 def as_past(earlier: tuple[PastCall, ...], calls: Iterable[ToolCall]) -> list[PastCall]:

@@ -1,7 +1,9 @@
 """`analyze`."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
@@ -20,6 +22,7 @@ from agent_otel.offline.sources import FilePath, Reading, Source, read
 
 _T = TypeVar("_T")
 _BATCH = 400
+_OBJECTS_PER_COLLECTION = 100_000
 _DISORDERED = (
     "Conversations do not come oldest first, so the ASI follows the order of the log and not time. "
     "--by-time (by_time=True) puts them in order."
@@ -57,6 +60,21 @@ def index_for(baseline: Baseline | FilePath | None, stability: StabilitySettings
     )
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """The turns in flight form no cycles, and searching them for some would take 7% of the time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _OBJECTS_PER_COLLECTION:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_collections()
 def run(
     source: Source, reading: Reading, replay: Replay, index: StabilityIndex | None, *, by_time: bool = False
 ) -> Report:

@@ -44,6 +44,8 @@ class Loop:
         return [Signal(self.signal, f"The same reply was given {count} times.")]
 
     def _repeated_calls(self, turn: Turn, history: History) -> Sequence[Signal]:
+        if len(history.calls) + len(turn.calls) < self.repeats:
+            return ()
         identities = list(map(_identity, history.calls))
         if len({*identities, *map(_identity, turn.calls)}) == len(identities) + len(turn.calls):
             return ()  # the usual case: nothing has been seen twice
@@ -51,9 +53,8 @@ class Loop:
         signals = {}
         everything = None
         for call in calls:
-            recent = identities[-KEPT_CALLS:]
             identities.append(call.identity)
-            if call.identity is None or recent.count(call.identity) + 1 < self.repeats:
+            if call.identity is None or identities[-KEPT_CALLS - 1 :].count(call.identity) < self.repeats:
                 continue
             everything = everything or [*history.calls, *as_past(history.calls, calls)]
             window = everything[: len(identities)][-KEPT_CALLS - 1 :]
@@ -79,12 +80,14 @@ def _like_replies(earlier: Sequence[int], digest: int) -> int:
 def _repeats_without_progress(window: Sequence[PastCall]) -> int:
     """A build that passes after each of three different edits is not a loop."""
     latest = window[-1]
-    identities = [past.identity for past in window]
+    identities = list(map(_identity, window))
+    if latest.failure is not None:
+        return identities.count(latest.identity)
     count = 0
     for past in reversed(window):
         if past.identity == latest.identity:
             count += 1
-        elif latest.failure is None and past.failure is None and _may_change(past, latest):
+        elif past.failure is None and _may_change(past, latest):
             if past.identity is None or identities.count(past.identity) == 1:
                 break
     return count
@@ -102,7 +105,7 @@ def _has_new_work(calls: Sequence[PastCall], first_of_turn: int) -> bool:
 
 
 def _describe(window: Sequence[PastCall], count: int) -> str:
-    identities = [past.identity for past in window]
+    identities = list(map(_identity, window))
     for period in range(1, LONGEST_CYCLE + 1):
         if identities[-period:] == identities[-2 * period : -period] and None not in identities[-period:]:
             if period == 1:
@@ -125,14 +128,15 @@ class RetryLoop:
         check_count("failures", self.failures, 2, KEPT_CALLS)
 
     def __call__(self, turn: Turn, history: History) -> Sequence[Signal]:
+        if len(history.calls) + len(turn.calls) < self.failures:
+            return ()
         calls = watched(turn.calls)
-        seen = list(history.calls)
+        seen = [*history.calls, *as_past(history.calls, calls)]
         signals = {}
-        for call, past in zip(calls, as_past(history.calls, calls), strict=True):
-            seen.append(past)
+        for end, call in enumerate(calls, len(history.calls) + 1):
             if call.error is None and not (call.cancelled and _gave_up(turn)):
                 continue
-            if (count := _like_failures(seen[-KEPT_CALLS - 1 :])) >= self.failures:
+            if (count := _like_failures(seen[max(0, end - KEPT_CALLS - 1) : end])) >= self.failures:
                 how = "been cancelled" if call.error is None else "failed in the same way"
                 reason = f"The tool {call.name} has {how} {count} times."
                 signals[call.job] = failed_call(self.signal, call, reason)

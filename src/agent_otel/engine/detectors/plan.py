@@ -25,7 +25,8 @@ _BUILT_IN: dict[str, Callable[[], Any]] = {
     )
 }  # fmt: skip
 DEFAULT_DETECTORS: tuple[str, ...] = tuple(_BUILT_IN)
-_OF_FAILURES = {kind.signal for kind in (UnknownTool, InvalidArguments, RetryLoop, ToolError, TurnError)}
+_OF_RARE_TURNS = {kind.signal for kind in (UnknownTool, InvalidArguments, TurnError, Divergence)}
+_OF_FAILED_CALLS = {kind.signal for kind in (RetryLoop, ToolError)}
 MAX_REASON = 300
 MAX_SIGNALS = 16
 
@@ -80,9 +81,22 @@ class Steps(NamedTuple):
     """What runs for one agent."""
 
     built_in: tuple[Run, ...]
-    built_in_if_nothing_failed: tuple[Run, ...]
+    if_a_call_failed: tuple[Run, ...]
+    if_nothing_failed: tuple[Run, ...]
+    """These two are enough for a turn that did not raise, run in parallel or make a faulty call."""
     user_code: tuple[Run, ...]
     """Kept apart so that they can run outside the caller's lock."""
+
+    def built_in_for(self, turn: Turn) -> tuple[Run, ...]:
+        if turn.error is not None or turn.input_digest is not None:
+            return self.built_in
+        runs = self.if_nothing_failed
+        for call in turn.calls:
+            if call.fault is not None:
+                return self.built_in
+            if call.error is not None or call.interrupted:
+                runs = self.if_a_call_failed
+        return runs
 
 
 class Plan:
@@ -109,9 +123,11 @@ class Plan:
                 live.append((rule, _for_tools(rule, rule.run, taken)))
         order = {signal: rank for rank, signal in enumerate(DEFAULT_DETECTORS)}
         live.sort(key=lambda pair: order.get(pair[0].signal, -1))
+        built_in = [(rule.signal, run) for rule, run in live if not rule.runs_user_code]
         return Steps(
-            tuple(run for rule, run in live if not rule.runs_user_code),
-            tuple(run for rule, run in live if not rule.runs_user_code and rule.signal not in _OF_FAILURES),
+            tuple(run for _, run in built_in),
+            tuple(run for signal, run in built_in if signal not in _OF_RARE_TURNS),
+            tuple(run for signal, run in built_in if signal not in _OF_RARE_TURNS | _OF_FAILED_CALLS),
             tuple(run for rule, run in live if rule.runs_user_code),
         )
 

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agent_otel.engine.turns import Turn
+from agent_otel.engine.conversations import MAIN_LANE
+from agent_otel.engine.turns import Turn, build
 from agent_otel.offline.errors import kind_of
 from agent_otel.offline.items import End, Step
 from agent_otel.offline.readers.messages import respelled
@@ -134,7 +135,7 @@ class ChatLog:
             if held.id is not None and self._latest[held.id] is held:
                 self._latest[held.id] = None
             for turn in held.turns:
-                yield Step(turn, key)
+                yield build(Step, (turn, key, MAIN_LANE))
             yield End(key)
 
 

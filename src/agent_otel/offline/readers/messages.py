@@ -9,6 +9,7 @@ from typing import Any
 from agent_otel.engine import failures
 from agent_otel.engine.calls import UNSEEN, Arguments
 from agent_otel.engine.replies import Message, read_message, text_of
+from agent_otel.engine.turns import build
 from agent_otel.offline.errors import kind_of, quoted
 from agent_otel.offline.readers.facts import TIME_KEYS
 from agent_otel.offline.tables import column_name
@@ -60,7 +61,7 @@ def _is_part(part: Any) -> bool:
 def said_in(message: Mapping[str, Any]) -> Message:
     content = message.get("content")
     if (content is None or type(content) is str) and _BARE.issuperset(message):  # most are this plain
-        return Message(content, bool(message.get("tool_calls")))
+        return build(Message, (content, bool(message.get("tool_calls")), False, None, None))
     content = [content] if isinstance(content, dict) else content
     if not (message.get("tool_calls") or message.get("function_call")):
         _refuse_other_forms(message, content)

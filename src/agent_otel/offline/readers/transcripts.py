@@ -114,9 +114,9 @@ class Transcript:
             self._answer(block.get("tool_use_id"), block, block.get("content"), time)
 
     def _respond(self, message: Mapping[str, Any], blocks: list[Any], time: float | None) -> None:
-        requests = [
-            self._request(id, call.get("name"), call) for id, call in messages.calls_in(message, blocks)
-        ]
+        requests = []
+        for call_id, call in messages.calls_in(message, blocks):
+            requests.append(self._request(call_id, call.get("name"), call))
         said, facts = messages.said_in(message), read_facts(message, self._notes)
         if (name := message.get("name")) and isinstance(name, str):
             facts.setdefault("agent", clean_name(name))
@@ -217,6 +217,8 @@ def _call(ask: _Ask, answer: Mapping[str, Any], result: Any, seconds: float | No
 
 
 def _id_of(call_id: Any) -> str | None:
+    if type(call_id) is str:
+        return call_id or None
     if type(call_id) is float:  # as pandas stores gaps, and whole numbers beside them
         return identifier("id", call_id)
     return None if call_id is None else str(call_id) or None
