@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from agent_otel.engine.content import MAX_PARSED_TEXT, TEXT, Copy, digest, fields_of, shape_of
-from agent_otel.engine.turns import Reply, Shape
+from agent_otel.engine.turns import Reply, Shape, build
 
 MAX_REPLY_TEXT = 2_000
 MAX_PARTS = 256
@@ -24,14 +24,11 @@ class Message(NamedTuple):
 
 def text_reply(text: str, *, truncated: bool = False, length: int | None = None) -> Reply:
     """`length` is that of the whole reply, where `text` is only its start."""
-    whole = length is None or length == len(text)
-    return Reply(
-        text[:MAX_REPLY_TEXT],
-        len(text) if length is None else length,
-        digest(text if whole else f"{length}{text}"),
-        shape_of(text) or (TEXT if whole and len(text) <= MAX_PARSED_TEXT else UNKNOWN_SHAPE),
-        truncated,
-    )
+    length = len(text) if length is None else length
+    whole = length == len(text)
+    shape = shape_of(text) or (TEXT if whole and length <= MAX_PARSED_TEXT else UNKNOWN_SHAPE)
+    checksum = digest(text if whole else f"{length}{text}")
+    return build(Reply, (text[:MAX_REPLY_TEXT], length, checksum, shape, truncated, False))
 
 
 def message_reply(message: Message) -> Reply | None:

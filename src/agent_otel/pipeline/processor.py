@@ -45,6 +45,8 @@ class StabilityProcessor(SpanProcessor):
         check_providers(tracer_provider, meter_provider)
         settings = settle(options)
         self._fresh_meter_provider: Callable[[], metrics.MeterProvider] | None = None
+        self._own_scope: object = object()
+        """The instrumentation scope of our latest span. Comparing it is quicker than reading its name."""
         tracer_provider = tracer_provider or trace.get_tracer_provider()
         self._use(
             LiveRecorder(
@@ -67,7 +69,7 @@ class StabilityProcessor(SpanProcessor):
         if self._recorder.closed:
             return
         try:
-            if not _is_foreign(span):
+            if span.instrumentation_scope is self._own_scope or self._is_own(span):
                 self._foreign.own_started(span)
                 return
             # A framework may have built the parent context itself, so the running one is asked too.
@@ -78,11 +80,12 @@ class StabilityProcessor(SpanProcessor):
             self._recorder.fault("reading a span")
 
     def on_end(self, span: ReadableSpan) -> None:
-        if _is_foreign(span) and not self._recorder.closed:
-            try:
-                self._foreign.ended(span)
-            except Exception:
-                self._recorder.fault("reading a span")
+        if span.instrumentation_scope is self._own_scope or self._is_own(span) or self._recorder.closed:
+            return
+        try:
+            self._foreign.ended(span)
+        except Exception:
+            self._recorder.fault("reading a span")
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Waits for queued scoring and hooks. Episodes stay open."""
@@ -91,6 +94,13 @@ class StabilityProcessor(SpanProcessor):
     def shutdown(self) -> None:
         """Closes the episodes that are still open, as `unknown`."""
         self._close(CLOSE_SECONDS)
+
+    def _is_own(self, span: ReadableSpan) -> bool:
+        scope = span.instrumentation_scope
+        if scope is None or scope.name != SCOPE_NAME:
+            return False
+        self._own_scope = scope
+        return True
 
     def _close(self, timeout: float) -> None:
         if process.recorder is self._recorder:
@@ -126,11 +136,6 @@ def check_providers(tracer_provider: object, meter_provider: object) -> None:
             raise TypeError(
                 f"{setting} must be an OpenTelemetry {kind.__name__}, not {type(provider).__name__}"
             )
-
-
-def _is_foreign(span: ReadableSpan) -> bool:
-    scope = span.instrumentation_scope
-    return scope is None or scope.name != SCOPE_NAME
 
 
 def _service_name(provider: Any) -> str:

@@ -34,7 +34,7 @@ class Parameters:
         self.is_method = self._positional[:1] == ["self"]
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        named = dict(zip(self._positional, args, strict=False))
+        named = dict(zip(self._positional, args))  # noqa: B905 - the keyword is slow
         if len(args) > len(named):
             named["*"] = args[len(named) : MAX_ARGUMENTS]
         if kwargs:

@@ -297,14 +297,18 @@ def _start_time(call: ToolCall) -> float:
 
 
 def _span_attributes(turn: Turn, verdict: Verdict, spilled_errors: int) -> dict[str, Any]:
+    names, errors = [], spilled_errors
+    for call in turn.calls:
+        names.append(call.name)
+        errors += call.error is not None
     written: dict[str, Any] = {
         attributes.INDEX: verdict.turn_index,
         attributes.SEQUENCE: verdict.place.sequence,
         attributes.INSTABILITY: verdict.instability,
         attributes.RECOVERED: verdict.recovered,
         attributes.SIGNALS: verdict.signals,
-        attributes.TOOL_NAMES: [call.name for call in turn.calls[: attributes.MAX_TOOL_NAMES]],
-        attributes.TOOL_ERRORS: spilled_errors + len([call for call in turn.calls if call.error]),
+        attributes.TOOL_NAMES: names[: attributes.MAX_TOOL_NAMES],
+        attributes.TOOL_ERRORS: errors,
     }
     if verdict.evidence is not None:
         written[attributes.RTD] = verdict.rtd
