@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,23 @@ def test_a_failed_save_leaves_the_old_file(baseline, path, monkeypatch):
     with pytest.raises(OSError, match=r"baseline\.json"):
         baseline.save(path)
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_saving_keeps_the_old_files_permissions(baseline, path):
+    path.chmod(0o640)
+    baseline.save(path)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_pipe_is_written_to_and_not_replaced(baseline, path, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    received = []
+    reader = threading.Thread(target=lambda: received.append(pipe.read_bytes()), daemon=True)
+    reader.start()
+    baseline.save(pipe)
+    assert pipe.is_fifo()
+    reader.join(30)
+    assert received == [path.read_bytes()]
 
 
 def test_the_environment_names_the_baseline_and_an_unnamed_one_serves_any_agent(path, monkeypatch):

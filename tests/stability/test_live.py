@@ -8,8 +8,10 @@ import pytest
 import agent_otel
 from agent_otel import Baseline, StabilitySettings, testing
 from agent_otel.engine.calls import tool_call
+from agent_otel.engine.replies import UNKNOWN_SHAPE, text_reply
+from agent_otel.engine.stability.baseline import sample_steps
 from agent_otel.engine.stability.index import StabilityIndex
-from agent_otel.engine.turns import Place, Turn
+from agent_otel.engine.turns import Place, Reply, Turn
 from agent_otel.offline.replay import placed_turns
 
 from support.desk import FLORID, Desk, alarms, alerts, chat_log, serve, windows
@@ -54,7 +56,7 @@ def test_a_failing_embedder_costs_only_its_vectors():
     with testing.capture(stability=StabilitySettings(embedder=embedder), strict=False) as captured:
         serve(Desk(), 350)
     assert "semantic_similarity" in windows(captured.events)[0].dimensions
-    assert captured.metric("dropped", reason="internal_error") == 7
+    assert captured.metric("dropped", reason="embedder_error") == 7
 
 
 def test_any_callable_can_see_what_words_cannot():
@@ -110,6 +112,18 @@ def test_turns_without_content_are_judged_on_what_they_show():
     shown = {"decision_pathway", "tool_selection", "tool_sequencing", "error_patterns"}
     assert set(windows(records)[0].dimensions) == shown
     assert not alarms(records)
+
+
+def test_a_cut_off_reply_whose_text_is_hidden_does_not_make_the_agent_look_silent():
+    def turns(reply_at):
+        for number in range(300):
+            calls = (tool_call("find"),) * (number % 5 > 0)
+            yield Turn(calls=calls, reply=reply_at(number), started=1.0), Place(str(number // 5), number % 5)
+
+    cut_off = Reply("", 0, None, UNKNOWN_SHAPE, truncated=True)
+    shown, hidden = turns(lambda _: text_reply("Let me look.")), turns(lambda at: None if at else cut_off)
+    records = observe(hidden, Baseline._fit(sample_steps(shown, None), "v1", StabilitySettings(), ()))
+    assert (len(windows(records)), alarms(records)) == (6, [])
 
 
 def test_a_busy_start_is_learned_position_by_position():

@@ -3,6 +3,8 @@
 import json
 import os
 import secrets
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,10 +33,15 @@ def to_json(data: Any) -> str:
 
 def write_atomically(path: Path, text: str) -> None:
     """A reader, or the disk after a crash, has either the old file or the whole new one."""
+    if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
+        path.write_text(text, encoding="utf-8")
+        return
     path = path.resolve()  # write through a symbolic link, not over it
     draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("x", encoding="utf-8") as file:
+            with suppress(OSError):  # there may be no old file, and not every file system has modes
+                shutil.copymode(path, draft)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

@@ -128,8 +128,10 @@ class Profiles:
         version: str,
         settings: StabilitySettings,
         embedder: Sequence[float],
+        *,
+        in_place: bool = False,
     ) -> Self:
-        """Takes sealed steps."""
+        """Takes sealed steps. For `in_place`, see `Profile.fit`."""
         profiles, warnings, most = {}, list[str](), 0
         for subject, own in steps.items():
             turns = sum(step.move is not None for step in own)
@@ -139,7 +141,7 @@ class Profiles:
                     f"{subject} is left out: it has {turns} turns, and needs {MIN_BASELINE_TURNS}"
                 )
                 continue
-            profiles[subject] = Profile.fit(own, of_workflow=subject.kind == "workflow")
+            profiles[subject] = Profile.fit(own, of_workflow=subject.kind == "workflow", in_place=in_place)
             warnings += doubts(subject, own, settings)
         if not profiles:
             raise ValueError(

@@ -102,10 +102,13 @@ class Labels(Encoding):
         return len(self.labels) + digest(label) % UNSEEN_LABELS if column is None else column
 
     def encode(self, values: Sequence[str]) -> Matrix:
-        width = len(self.labels) + UNSEEN_LABELS
-        matrix = np.zeros(len(values) * width, np.float32)
-        matrix[[row * width + self._column(label) for row, label in enumerate(values)]] = 1
-        return matrix.reshape(-1, width)
+        try:
+            columns = list(map(self._columns.__getitem__, values))
+        except KeyError:
+            columns = list(map(self._column, values))
+        matrix = np.zeros((len(values), len(self.labels) + UNSEEN_LABELS), np.float32)
+        matrix[np.arange(len(values)), columns] = 1
+        return matrix
 
     def compare(self, values: Sequence[str], expected: Matrix) -> tuple[str, str, str]:
         now = {label: count / len(values) for label, count in Counter(values).items()}

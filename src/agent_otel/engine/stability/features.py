@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from agent_otel.engine.stability.encodings import (
@@ -39,6 +40,8 @@ class Feature:
     """The smallest spread, so that a change too small to matter is not drift however certain it is."""
     seen: Callable[[Step], bool] | None = None
     """Finds evidence that the source shows this at all, where silence would otherwise read as zero."""
+    incident: Callable[[Step], bool | None] | None = None
+    """What was reported of something that users may report only when it happens."""
     needed: Callable[[Steps], bool] | None = None
     """Whether a baseline has the feature, where having rows is not enough."""
     across_agents: bool = False
@@ -117,7 +120,8 @@ FEATURES = (
         "turns {what} went from {before} to {now} of those that call tools",
         Labels,
         floor=0.05,
-        seen=lambda step: step.length is not None,
+        seen=lambda step: step.length is not None or step.wordless,
+        needed=lambda steps: any(step.length is not None for step in steps),
     ),
     Feature(
         "brier_score",
@@ -248,6 +252,7 @@ FEATURES = (
         lambda steps, _: [(step, bool(step.overridden), "") for step in steps if step.move is not None],
         "overrides went from {before:.0%} to {now:.0%} of turns",
         seen=lambda step: step.overridden is not None,
+        incident=attrgetter("overridden"),
     ),
     Feature(
         "violations",
@@ -255,6 +260,7 @@ FEATURES = (
         lambda steps, _: [(step, bool(step.violated), "") for step in steps if step.move is not None],
         "policy violations went from {before:.0%} to {now:.0%} of turns",
         seen=lambda step: step.violated is not None,
+        incident=attrgetter("violated"),
     ),
 )
 BY_NAME = {feature.name: feature for feature in FEATURES}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_otel.engine.stability.cells import Cells
+from agent_otel.engine.stability.cells import MIN_CELL_BLOCKS, SCRIPT_BANDS, Cells
 from agent_otel.engine.stability.distributions import Distribution
 from agent_otel.engine.stability.encodings import Encoding, Matrix
 from agent_otel.engine.stability.features import Feature, Row
@@ -21,7 +21,11 @@ BLOCK = 50
 SHORT_BLOCK = 10
 MAX_COMPARED_BLOCKS = 200
 MIN_CORRELATION = 0.02
+MAX_TWINS = 4
+"""A block with more twins than this is a common case, such as a stock answer, and not a repeated task."""
 NARROW = 256
+SCRIPTED = 0.2
+"""The share of the variance within cells that exact positions must explain to get cells of their own."""
 TREND = 0.5
 NEIGHBOURS = 3
 WAVE_DOUBT = 1.5
@@ -29,14 +33,13 @@ WAVE_DOUBT = 1.5
 
 
 def fit_norm(
-    feature: Feature, rows: Sequence[Row], contexts: Sequence[str], usually_seen: bool
+    feature: Feature, rows: Sequence[Row], contexts: Sequence[str], seen: float, *, scripted: bool = False
 ) -> Norm | None:
     """None if there are too few rows."""
     stride = math.ceil(len(rows) / MAX_ROWS) or 1
     rows, contexts = rows[::stride], contexts[::stride]
-    cells = Cells.fit(
-        contexts, [row[0].position * feature.by_position for row in rows], _blocks(rows, SHORT_BLOCK).tolist()
-    )
+    positions = [row[0].position * feature.by_position for row in rows]
+    cells = Cells.fit(contexts, positions, _blocks(rows, SHORT_BLOCK).tolist(), scripted=scripted)
     kept = [(row, context) for row, context in zip(rows, contexts, strict=True) if context in cells.starts]
     if len(kept) < MIN_ROWS:
         return None
@@ -48,6 +51,8 @@ def fit_norm(
     counts = np.bincount(cell_of)
     means = _rounded(_sums(residuals, cell_of) / counts[:, None])
     residuals -= means[cell_of]
+    if feature.by_position and not scripted and _follows_script(rows, residuals, cell_of):
+        return fit_norm(feature, rows, contexts, seen, scripted=True)
     # Each row helped to set its own mean, so it lies closer to it than a new row will.
     residuals *= np.sqrt(counts / (counts - 1), dtype=np.float32)[cell_of, None]
 
@@ -79,7 +84,7 @@ def fit_norm(
         "wander": wander,
         "errors": errors.round(8).tolist(),
         "shared_error": likeness * concentration * (1 - float(np.square(counts / len(rows)).sum())),
-        "usually_seen": usually_seen,
+        "seen": seen,
     }
     if not encoding:
         return Rate(**common)
@@ -103,6 +108,26 @@ def without_counters(rows: Sequence[Row]) -> list[Row]:
         if len(set(values)) > 1 and abs(np.corrcoef(np.arange(len(values)), values)[0, 1]) > TREND
     }
     return [row for row in rows if row[2] not in counters]
+
+
+def _follows_script(rows: Sequence[Row], residuals: Matrix, cell_of: NDArray[np.intp]) -> bool:
+    """Whether conversations agree on how a position differs from the others in its cell.
+
+    A burst of conversations in lockstep would show that difference as drift.
+    """
+    places: dict[int, dict[int, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
+    for number, ((step, _, _), cell) in enumerate(zip(rows, cell_of.tolist(), strict=True)):
+        if step.position < SCRIPT_BANDS[-1]:
+            places[cell][step.position].setdefault(step.conversation, number)
+    shared = [place for cell in places.values() if len(cell) > 1 for place in cell.values()]
+    agreed = squares = 0.0
+    for place in shared:
+        if len(place) > MIN_CELL_BLOCKS:
+            own = residuals[list(place.values())]
+            square = float(np.square(own).sum())
+            agreed += (float(np.square(own.sum(axis=0)).sum()) - square) / (len(own) - 1)
+            squares += square
+    return agreed > SCRIPTED * squares + 1e-3
 
 
 def _rounded(values: NDArray[Any]) -> Matrix:
@@ -198,7 +223,9 @@ def _between_blocks(
     lengths, products = np.sqrt(products.diagonal()), np.triu(products, 1)
     spreads = np.sqrt(sizes * (1 + (sizes - 1) * correlation))
     squares = np.square(products / np.outer(spreads, spreads)).sum()
-    twins = products[products > twin * np.outer(lengths, lengths)].sum()
+    alike = products > twin * np.outer(lengths, lengths)
+    shares = MAX_TWINS / np.maximum(alike.sum(axis=0) + alike.sum(axis=1), MAX_TWINS)
+    twins = (products * np.minimum.outer(shares, shares))[alike].sum()
     return math.sqrt(2 * squares / (len(sizes) * (len(sizes) - 1))), float(2 * twins / sizes.sum() ** 2)
 
 

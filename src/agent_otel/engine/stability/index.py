@@ -86,7 +86,7 @@ class StabilityIndex:
     def capture(self, kind: type[P], version: str) -> Callable[[], P]:
         """Takes the latest turns now. The slow part, fitting, is left to the returned function."""
         steps = {stream.subject: stream.latest() for stream in self._streams.values()}
-        return lambda: kind._fit(steps, version, self.settings, self._embedder)
+        return lambda: kind._fit(steps, version, self.settings, self._embedder, in_place=True)
 
     def restarted(self) -> "StabilityIndex":
         """An index with the same baselines, learned ones included, that has seen no turn."""

@@ -68,8 +68,8 @@ class Norm:
     """The variance of each cell's mean."""
     shared_error: float
     """The part of that error which all cells share, since they come from the same conversations."""
-    usually_seen: bool
-    """The feature's evidence was so common that a window without any is not showing it."""
+    seen: float
+    """The share of the baseline's steps that had evidence of the feature. See `Feature.seen`."""
     pooled: Matrix | None = field(init=False)
     """For each cell, the mean of its whole context; None if that is the same thing."""
 

@@ -14,10 +14,12 @@ from agent_otel.engine.stability.fitting import BLOCK, fit_norm, without_counter
 from agent_otel.engine.stability.norms import Heading, Norm, Sample
 
 MIN_WINDOW_ROWS = 5
+MIN_RATE_ROWS = 3
 SPREADS_TO_ZERO = 4
 MAX_FAILURE_KINDS = 1_000
 MAX_TASKS = 32
 USUALLY = 0.3
+"""Evidence that was this common in the baseline is not being shown by a window that has none."""
 _RETURNED = digest(RETURNED_ERROR)
 
 AT_REST = Sample((), [], [])
@@ -84,22 +86,31 @@ class Profile:
     """The same without task types, for traffic that reports none."""
 
     @classmethod
-    def fit(cls, steps: Steps, *, of_workflow: bool) -> "Profile":
+    def fit(cls, steps: Steps, *, of_workflow: bool, in_place: bool = False) -> "Profile":
+        """`in_place` says that the steps come from the very source that the profile will judge.
+
+        Then no report of an incident means that none happened, rather than that none could be seen.
+        """
         failures, norms = _SeenElsewhere(steps), dict[str, Norm]()
         turns, by_task = sum(step.move is not None for step in steps), _has_task_types(steps)
         untyped = None
         if by_task:
-            untyped = cls.fit([replace(step, task="") for step in steps], of_workflow=of_workflow)
+            without_tasks = [replace(step, task="") for step in steps]
+            untyped = cls.fit(without_tasks, of_workflow=of_workflow, in_place=in_place)
         profile = cls(turns, of_workflow, by_task, failures.known(), norms, untyped)
         for feature in FEATURES:
-            if (norm := profile._fit(feature, steps, failures)) is not None:
+            if (norm := profile._fit(feature, steps, failures, in_place)) is not None:
                 norms[feature.name] = norm
         return profile
 
     @property
     def dimensions(self) -> tuple[str, ...]:
-        present = {norm.feature.dimension for norm in self.norms.values()}
+        present = {norm.feature.dimension for norm in self.norms.values() if norm.seen}
         return tuple(name for name in DIMENSIONS if name in present)
+
+    @property
+    def scripted(self) -> bool:
+        return any(norm.cells.scripted for norm in self.norms.values())
 
     def checksum(self) -> int:
         """Tells two baselines apart even if they have the same label."""
@@ -127,16 +138,17 @@ class Profile:
 
     def sample(self, norm: Norm, steps: Steps) -> Sample | None:
         feature, known = norm.feature, norm.cells.starts
-        if norm.usually_seen and feature.seen and not any(map(feature.seen, steps)):
+        if not _is_shown(norm, steps):
             return None
         rows = feature.rows(steps, self.failures)
-        if len(rows) < MIN_WINDOW_ROWS:
+        enough = MIN_WINDOW_ROWS if feature.encoding else MIN_RATE_ROWS
+        if len(rows) < enough:
             return None
         contexts = self._contexts(feature, rows)
         if not known.keys() >= set(contexts):
             rows = [row for row, context in zip(rows, contexts, strict=True) if context in known]
             contexts = [context for context in contexts if context in known]
-            if len(rows) < MIN_WINDOW_ROWS:
+            if len(rows) < enough:
                 return None
         owners, values, _ = zip(*rows, strict=True)
         if norm.is_at_rest(values):
@@ -144,16 +156,18 @@ class Profile:
         positions = [step.position for step in owners]
         return Sample(values, norm.cells.find(contexts, positions), [step.conversation for step in owners])
 
-    def _fit(self, feature: Feature, steps: Steps, failures: Familiar) -> Norm | None:
+    def _fit(self, feature: Feature, steps: Steps, failures: Familiar, in_place: bool) -> Norm | None:
         seen = sum(map(feature.seen, steps)) / len(steps) if feature.seen else 1
-        if not seen or (feature.across_agents and not self.of_workflow):
+        if not seen and not (in_place and feature.incident):
+            return None
+        if feature.across_agents and not self.of_workflow:
             return None
         if feature.needed and not feature.needed(steps):
             return None
         rows = feature.rows(steps, failures)
         if feature.drops_counters:
             rows = without_counters(rows)
-        return fit_norm(feature, rows, self._contexts(feature, rows), seen > USUALLY)
+        return fit_norm(feature, rows, self._contexts(feature, rows), seen)
 
     def _contexts(self, feature: Feature, rows: Sequence[Row]) -> list[str]:
         by_agent = self.of_workflow and not feature.across_agents
@@ -163,6 +177,15 @@ class Profile:
             f"{step.agent if by_agent else ''}\t{step.task if self.by_task else ''}\t{detail}"
             for step, _, detail in rows
         ]
+
+
+def _is_shown(norm: Norm, steps: Steps) -> bool:
+    """Whether these steps and the baseline both show the feature, so that the two can be compared."""
+    feature = norm.feature
+    if feature.incident and not norm.seen:
+        # A report that nothing happened means that reporting is new, so the baseline knows no rate.
+        return set(map(feature.incident, steps)) - {None} == {True}
+    return feature.seen is None or norm.seen <= USUALLY or any(map(feature.seen, steps))
 
 
 def _has_task_types(steps: Steps) -> bool:

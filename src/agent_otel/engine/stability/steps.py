@@ -46,6 +46,8 @@ class Step:
     """For each call that failed: its tool, and digests of the kind of failure and of its type alone."""
     raised: bool = False
     length: int | None = None
+    wordless: bool = False
+    """It had no reply, and its source would have shown one."""
     numbers: Sequence[tuple[str, float]] = ()
     """The order of magnitude of each numeric argument, under its tool and a hash of its name."""
     handoff: str | None = None
@@ -99,6 +101,7 @@ class StepReader:
         self._trails: OrderedDict[str, _Trail] = OrderedDict()
         self._nested: OrderedDict[tuple[str | None, str], int] = OrderedDict()
         self._shows_calls = False
+        self._replying: set[str] = set()
 
     def read(self, turn: Turn, place: Place) -> Step | None:
         """None for a turn that shows nothing of how the agent behaves."""
@@ -116,8 +119,13 @@ class StepReader:
         if calls:
             step.previous_tool = tool
             tool, arguments = calls[-1].name, _read_calls(calls, step, arguments)
-        if reply is not None:
+        # Without a digest, the text was not shown. Beside calls, an empty text is the same as none.
+        if reply is not None and reply.digest is not None and (not calls or reply.text.strip()):
             step.length, step.unsealed_reply = reply.length, reply.text[:MAX_REPLY_TEXT]
+            if agent not in self._replying and len(self._replying) < MAX_SEQUENCES:
+                self._replying.add(agent)
+        else:
+            step.wordless = agent in self._replying or _is_from_chat_log(turn)
         if turn.error is not None:
             step.raised = True
         if turn[_FIRST_REPORTED:] != _NOTHING_REPORTED or awaited or previous_agent not in (None, agent):
@@ -160,6 +168,10 @@ class StepReader:
             self._nested[key] = self._nested.get(key, 0) + 1
             if len(self._nested) > MAX_SEQUENCES:
                 self._nested.popitem(last=False)
+
+
+def _is_from_chat_log(turn: Turn) -> bool:
+    return turn.started is None and turn.flags is None
 
 
 def _conversation(turn: Turn, place: Place) -> int:

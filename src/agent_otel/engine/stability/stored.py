@@ -12,7 +12,7 @@ from agent_otel.engine.stability.features import BY_NAME
 from agent_otel.engine.stability.norms import Heading, Norm, Rate
 from agent_otel.engine.stability.profile import KnownFailures, Profile
 
-_NUMBERS = ("variance", "correlation", "run", "wander", "shared_error")
+_NUMBERS = ("variance", "correlation", "run", "wander", "shared_error", "seen")
 _DISTRIBUTION_NUMBERS = ("overlap", "likeness", "likeness_spread")
 
 
@@ -29,7 +29,7 @@ def profile_to_dict(profile: Profile) -> dict[str, Any]:
 
 
 def _norm_to_dict(norm: Norm) -> dict[str, Any]:
-    data = {name: getattr(norm, name) for name in (*_NUMBERS, "usually_seen", "counts", "errors")}
+    data = {name: getattr(norm, name) for name in (*_NUMBERS, "counts", "errors")}
     data.update(cells=dict(norm.cells.starts), means=[_listed(row) for row in norm.means])
     if isinstance(norm, Distribution):
         data.update({name: getattr(norm, name) for name in _DISTRIBUTION_NUMBERS})
@@ -78,9 +78,7 @@ def _norm_from_dict(name: str, data: Any) -> Norm:
     if len(counts) != len(cells) or not all(0 < count < 2**31 for count in counts):
         raise ValueError('"counts" must have a positive number for each cell')
     common: dict[str, Any] = {name: _number(data, name) for name in _NUMBERS}
-    common.update(
-        feature=feature, cells=cells, counts=counts, usually_seen=field_of(data, "usually_seen", bool)
-    )
+    common.update(feature=feature, cells=cells, counts=counts)
     if (_array(data, "errors", len(cells)) < 0).any():
         raise ValueError('"errors" cannot be negative')
     common["errors"] = [float(error) for error in data["errors"]]

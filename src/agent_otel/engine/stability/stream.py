@@ -8,6 +8,7 @@ from typing import Any
 
 from agent_otel.engine.stability.alarms import Alarms, Change, reason
 from agent_otel.engine.stability.baseline import Subject, doubts
+from agent_otel.engine.stability.cells import SCRIPT_BANDS
 from agent_otel.engine.stability.dimensions import category_scores, composite, coverage
 from agent_otel.engine.stability.features import Steps
 from agent_otel.engine.stability.profile import Finding, Headings, Profile
@@ -80,8 +81,11 @@ class Stream:
         self.scored += len(steps)
         return [*self._score(steps, conversation), *self._extend(steps)]
 
+    def _fit(self, steps: Steps) -> Profile:
+        return Profile.fit(steps, of_workflow=self.subject.kind == "workflow", in_place=True)
+
     def _learn(self, steps: list[Step]) -> Learned:
-        self.profile = Profile.fit(steps, of_workflow=self.subject.kind == "workflow")
+        self.profile = self._fit(steps)
         self.learned_from = steps if _cut_off(steps) else []
         return Learned(
             **self._identity(),
@@ -98,9 +102,10 @@ class Stream:
         if len(self.beyond) < self._settings.window:
             return []
         known, self.beyond = self.learned_from + self.beyond, []
-        self.profile = Profile.fit(known, of_workflow=self.subject.kind == "workflow")
+        self.profile = self._fit(known)
         self.headings = self._earlier_headings = {}
-        self.learned_from = known if _reach(known) < SETTLED_POSITION else []
+        settled = SCRIPT_BANDS[-1] if self.profile.scripted else SETTLED_POSITION
+        self.learned_from = known if _reach(known) < settled else []
         told = f"extended the provisional baseline for {self.subject} to position {_reach(known)}"
         return [Learned(**self._identity(), reason=told)]
 

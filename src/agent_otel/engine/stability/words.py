@@ -31,12 +31,34 @@ _MIX, _MIX_AGAIN = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
 _SEPARATOR = bytes([_BETWEEN_TEXTS])
 _END = b"." + bytes(8)
 """Ends the last separator, and leaves room to read eight bytes there."""
+_NUMBER = 0
+"""The word that every number is, since its digits are blanked."""
+_DAYS_AND_MONTHS = (
+    "Monday Tuesday Wednesday Thursday Friday Saturday Sunday "
+    "January February March April May June July August September October November December"
+)
 
 
-def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDArray[np.bool_]:
-    """One row of `size` bits, a power of two, for each text; with `pairs`, of neighbouring words too.
+def _slots(words: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return (words * _MIX >> np.uint64(52)).view(np.int64)
+
+
+def _calendar() -> NDArray[np.uint64]:
+    """A hash table of the names of days and months, whole and cut short."""
+    names = [name[:size].encode() for name in _DAYS_AND_MONTHS.split() for size in (3, 8)]
+    words, table = np.array(names, "S8").view("<u8"), np.zeros(2**12, np.uint64)
+    table[_slots(words)] = words
+    return table
+
+
+_CALENDAR = _calendar()
+
+
+def word_matrix(texts: Sequence[str], size: int, *, habits: bool = False) -> NDArray[np.bool_]:
+    """One row of `size` bits, a power of two, for each text.
 
     A word is known by its first eight bytes. Punctuation counts as words, and all numbers as one word.
+    With `habits`, pairs of neighbouring words count too, and words that follow the clock do not.
     """
     encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
     data = _SEPARATOR.join([b" ", *encoded, _END])
@@ -45,6 +67,8 @@ def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDAr
     starts = ((classes[1:] != classes[:-1] & 0xFE) & (classes[1:] != _SPACE)).nonzero()[0]
     eights = np.ndarray(len(data) - 8, "<u8", data.translate(_BLANKED), offset=1, strides=1)
     words = eights[starts[:-1]] & _FIRST_BYTES.take(starts[1:] - starts[:-1], mode="clip")
+    if habits:
+        words = _timeless(words, classes.take(starts[:-1]), classes[1:].take(starts[:-1]))
     separators = words == _BETWEEN_TEXTS
     rows = (separators[:-1].cumsum() - 1) * size
     words += _MIX_AGAIN
@@ -53,7 +77,7 @@ def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDAr
     shift = np.uint64(65 - size.bit_length())
     matrix = np.zeros(len(texts) * size, np.bool_)
     columns = (words[:-1] * _MIX >> shift).view(np.int64)
-    if pairs:
+    if habits:
         matrix[rows + columns] = True
         matrix[rows + ((words[:-1] * _MIX + words[1:]) * _MIX_AGAIN >> shift).view(np.int64)] = True
     else:
@@ -61,9 +85,24 @@ def word_matrix(texts: Sequence[str], size: int, *, pairs: bool = False) -> NDAr
     return matrix.reshape(-1, size)
 
 
+def _timeless(
+    words: NDArray[np.uint64], before: NDArray[np.uint8], first: NDArray[np.uint8]
+) -> NDArray[np.uint64]:
+    """Makes numbers of days, months and ids such as ULIDs, whose letters change as time passes.
+
+    Takes the class of the byte before each word, and of its first.
+    """
+    words[_CALENDAR.take(_slots(words)) == words] = _NUMBER
+    in_number = (before == _DIGIT) & (first == _LETTER)
+    if not in_number.any():
+        return words
+    in_number[1:] |= in_number[:-1] & (before[1:] == _LETTER) & (first[1:] == _DIGIT)
+    return words.compress(~in_number)
+
+
 def word_bits(texts: Sequence[str], size: int) -> list[bytes]:
     """Each text's words and pairs of words, packed. Equal texts are done once."""
     distinct = list(dict.fromkeys(texts))
-    packed, width = np.packbits(word_matrix(distinct, size, pairs=True)).tobytes(), size // 8
+    packed, width = np.packbits(word_matrix(distinct, size, habits=True)).tobytes(), size // 8
     bits = {text: packed[row * width : (row + 1) * width] for row, text in enumerate(distinct)}
     return [bits[text] for text in texts]
