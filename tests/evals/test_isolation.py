@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,7 +72,7 @@ def test_other_threads_get_the_real_tool_while_a_trial_runs(captured):
 
 
 def test_a_pool_carries_the_trial_for_that_task_alone(captured):
-    submit, outside = ThreadPoolExecutor.submit, []
+    outside = []
     with ThreadPoolExecutor(1) as pool:
 
         def agent(message):
@@ -84,7 +85,62 @@ def test_a_pool_carries_the_trial_for_that_task_alone(captured):
         assert reply_under_fault(agent) == "fault"
     assert outside == ["real", "real"]
     assert captured.metric("tool_calls") == 2
+
+
+def test_overlapping_evaluations_and_production_share_a_pool(captured):
+    meeting, replies = threading.Barrier(3, timeout=60), {}
+
+    def ask():
+        meeting.wait()
+        try:
+            return pool.submit(look).result()
+        except RuntimeError as error:
+            return str(error)
+        finally:
+            meeting.wait()
+
+    def evaluate(name):
+        recovery = evals.Recovery(
+            [evals.Task("go", "real")], evals.Fault("tool_error", value=name), max_turns=0
+        )
+        replies[name] = evals.run(recovery, lambda: lambda message: ask()).trials[1].turns[0].reply
+
+    with ThreadPoolExecutor(1) as pool, ThreadPoolExecutor(2) as evaluations:
+        done = evaluations.map(evaluate, "ab")
+        assert [ask(), ask()] == ["real", "real"]
+        list(done)
+    assert replies == {"a": "a", "b": "b"}
+    assert captured.metric("tool_calls") == 2
+
+
+def test_evaluations_do_not_pile_wrappers_on_the_pool():
+    reply_under_fault(lambda message: attempt())
+    submit = ThreadPoolExecutor.submit
+    reply_under_fault(lambda message: attempt())
     assert ThreadPoolExecutor.submit is submit
+
+
+def test_a_pool_is_wrapped_anew_once_somebody_has_put_back_the_original(monkeypatch):
+    reply_under_fault(lambda message: attempt())
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", inspect.unwrap(ThreadPoolExecutor.submit))
+    with ThreadPoolExecutor(1) as pool:
+        assert reply_under_fault(lambda message: pool.submit(attempt).result()) == "fault"
+
+
+def test_an_agent_that_wakes_after_the_evaluation_stays_out_of_production(captured, clock):
+    release, done = threading.Event(), threading.Event()
+
+    def agent(message):
+        clock.run_out()
+        release.wait(60)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(agent_otel.turn(attempt)).result()
+        done.set()
+
+    evals.run(evals.Reachability(["a"], {"goal": "ok"}), lambda: agent)
+    release.set()
+    assert done.wait(60)
+    assert captured.turns == []
 
 
 def test_an_executor_of_the_event_loop_stays_in_the_trial():

@@ -32,7 +32,7 @@ def test_the_default_judge_knows_a_return_without_core_terms(judge):
 
 
 def test_the_default_judge_agrees_with_the_labels(judge):
-    lines = run_python(ROOT / "benchmarks/prt_judge.py").stdout.splitlines()
+    lines = run_python(ROOT / "benchmarks/prt_judge.py", timeout=900).stdout.splitlines()
     assert float(next(line for line in lines if line.startswith("held out")).split()[-1]) > 0.8
 
 

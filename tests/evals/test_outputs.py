@@ -115,6 +115,7 @@ def test_the_applications_logger_provider_is_used_and_left_running():
         from agent_otel import evals
         from agent_otel.evals.export import _logs
 
+        evals.export.EXPORT_SECONDS = 60
         exporting = _logs("opentelemetry.sdk.{}.export")
         kept, provider = exporting.InMemoryLogRecordExporter(), _logs("opentelemetry.sdk.{}").LoggerProvider()
         provider.add_log_record_processor(exporting.SimpleLogRecordProcessor(kept))

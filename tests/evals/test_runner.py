@@ -3,7 +3,7 @@ import contextvars
 import sqlite3
 import sys
 import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -106,41 +106,79 @@ def test_a_factory_that_returns_no_agent_is_named():
     assert "the factory must return a callable, not NoneType" in trial.reason
 
 
-def test_a_hung_agent_times_out_and_is_asked_nothing_more():
-    release, woke, heard = threading.Event(), threading.Event(), []
+def test_a_hung_agent_times_out_and_is_asked_nothing_more(clock):
+    release, threads, heard = threading.Event(), [], []
 
     def agent(message):
         heard.append(message)
         if message == "hang":
-            release.wait(30)
-            woke.set()
+            threads.append(threading.current_thread())
+            clock.run_out()
+            release.wait(60)
         return "ok"
 
-    result = evals.run(asking(evals.Task(["hang", "never"]), "b"), lambda: agent, timeout=1)
+    result = evals.run(asking(evals.Task(["hang", "never"]), "b"), lambda: agent)
     release.set()
-    woke.wait(30)
-    time.sleep(0.05)
+    threads[0].join(60)
     assert outcomes(result) == ["timed_out", "passed"]
     assert heard == ["hang", "b"]
 
 
-def test_a_slow_async_agent_is_cancelled_and_one_that_blocks_the_loop_spoils_no_later_trial():
+def test_a_slow_async_agent_is_cancelled_and_one_that_blocks_the_loop_spoils_no_later_trial(clock):
     cancelled, release = threading.Event(), threading.Event()
 
     async def agent(message):
+        if message != "c":
+            clock.run_out()
         if message == "block":
-            release.wait(30)
+            release.wait(60)
         try:
-            await asyncio.sleep(30 * (message == "slow"))
+            await asyncio.sleep(60 * (message == "slow"))
         except asyncio.CancelledError:
             cancelled.set()
             raise
         return "ok"
 
-    result = evals.run(asking("slow", "block", "c"), lambda: agent, timeout=1)
+    result = evals.run(asking("slow", "block", "c"), lambda: agent)
     release.set()
     assert outcomes(result) == ["timed_out", "timed_out", "passed"]
-    assert cancelled.is_set()
+    assert cancelled.wait(60)
+
+
+def test_a_time_out_spares_a_neighbour_that_keeps_the_loop_busy(clock):
+    slow, third = threading.Event(), threading.Event()
+
+    def factory():
+        async def agent(message):
+            if message == "slow":
+                clock.now += 100
+                slow.set()
+                await asyncio.sleep(60)
+            elif message == "busy":
+                clock.now += 100
+                third.wait(60)
+            elif message == "third":
+                third.set()
+            return "ok"
+
+        return agent
+
+    def check(transcript):
+        return slow.wait(60)
+
+    tasks = "slow", evals.Task(["first", "busy", "last"]), "third"
+    result = evals.run(asking(*tasks, goal=check), factory, concurrency=2, timeout=150)
+    assert outcomes(result) == ["timed_out", "passed", "passed"]
+
+
+async def test_an_evaluation_takes_no_thread_from_the_loops_executor():
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+
+    async def agent(message):
+        return await asyncio.to_thread(str, "ok")
+
+    both = [evals.run_async(asking("a"), lambda: agent) for _ in range(2)]
+    assert [outcomes(result) for result in await asyncio.gather(*both)] == [["passed"]] * 2
 
 
 def test_concurrency_is_reached_and_not_exceeded():

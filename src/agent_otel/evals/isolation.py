@@ -1,6 +1,7 @@
 """Keeps a trial apart from production: a recorder of its own, in a context of its own."""
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,8 @@ from agent_otel.pipeline.options import settle
 from agent_otel.pipeline.recorder import LiveRecorder
 from agent_otel.pipeline.scoring import Scoring
 from agent_otel.tracing.runtime import RECORDER_KEY, process
+
+_wrapping = threading.Lock()
 
 
 class _NoScoring(Scoring):
@@ -72,33 +75,21 @@ class TrialRecorder(LiveRecorder):
         self.stand_in_for, self.closed = None, True
 
 
-class _PoolCarrier:
-    """While an evaluation runs, a task that a trial gives to a thread pool stays in that trial.
+def _carry_into_pools() -> None:
+    """Keeps a task that a trial gives to a thread pool in that trial.
 
     It is done for each task, and never for a thread: a pool's threads may serve production next.
+    It is never undone, since an agent that timed out may still be running. Outside a trial it does nothing.
     """
+    with _wrapping:
+        submit = vars(ThreadPoolExecutor)["submit"]
+        # Others may have wrapped ours since, or put back what was there before it.
+        if not _is_carrying(inspect.unwrap(submit, stop=_is_carrying)):
+            ThreadPoolExecutor.submit = _carrying(submit)  # type: ignore[method-assign]
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._original: Any = None
-        self._submit: Any = None
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._original = vars(ThreadPoolExecutor)["submit"]
-                ThreadPoolExecutor.submit = self._submit = _carrying(self._original)  # type: ignore[method-assign]
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                # If somebody has wrapped ours meanwhile, it stays: outside a trial it does nothing.
-                if not self._users and vars(ThreadPoolExecutor)["submit"] is self._submit:
-                    ThreadPoolExecutor.submit = self._original  # type: ignore[method-assign]
+def _is_carrying(submit: Any) -> bool:
+    return hasattr(submit, "_carries_trials")
 
 
 def _carrying(original: Any) -> Any:
@@ -113,6 +104,7 @@ def _carrying(original: Any) -> Any:
         # Where new threads inherit their starter's context, the pool's must not inherit the trial.
         return _with_recorder(None, submit_to_pool, task, *args, **kwargs)
 
+    vars(submit)["_carries_trials"] = True
     return submit
 
 
@@ -127,15 +119,12 @@ def _with_recorder(
         attach(outer)
 
 
-carrying_into_pools = _PoolCarrier()
-
-
 def unrecorded(function: Callable[..., Any], /, *args: Any) -> Any:
     """For what runs between trials: a perturbation or an embedder may call an instrumented model."""
     recorder = TrialRecorder()
     recorder.retire()
-    with carrying_into_pools():
-        return _with_recorder(recorder, function, *args)
+    _carry_into_pools()
+    return _with_recorder(recorder, function, *args)
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 ANSWER_SECONDS = 1.0
+_T = TypeVar("_T")
 
 
 class OwnLoop:
@@ -17,34 +18,42 @@ class OwnLoop:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._threads: dict[asyncio.AbstractEventLoop, threading.Thread] = {}
 
     def get(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                self._thread = threading.Thread(
+                self._threads[self._loop] = thread = threading.Thread(
                     target=contextvars.Context().run,
                     args=(_serve, self._loop),
                     name="agent-otel-trials",
                     daemon=True,
                 )
-                self._thread.start()
+                thread.start()
             return self._loop
 
     def replace_if_blocked(self) -> None:
-        """An agent that blocks the loop for good must not time out every later trial."""
+        """An agent that blocks the loop for good must not time out every later trial.
+
+        The old loop runs on: it may only be busy, with a trial that is still in time.
+        """
         if (loop := self._loop) is not None:
             answered = threading.Event()
-            loop.call_soon_threadsafe(answered.set)
+            with suppress(RuntimeError):  # an agent has stopped it
+                loop.call_soon_threadsafe(answered.set)
             if not answered.wait(ANSWER_SECONDS):
-                self.close(0)
+                with self._lock:
+                    self._loop = None
 
-    def close(self, timeout: float = ANSWER_SECONDS) -> None:
+    def close(self) -> None:
         with self._lock:
-            loop, self._loop = self._loop, None
-        if loop is not None:
-            loop.call_soon_threadsafe(loop.stop)
-            self._thread.join(timeout)
+            current, threads, self._loop, self._threads = self._loop, self._threads, None, {}
+        for loop in threads:
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(loop.stop)
+        if current is not None:
+            threads[current].join(ANSWER_SECONDS)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -84,3 +93,19 @@ class Pending:
         self._outcome.cancel()
         with suppress(RuntimeError, CancelledError):  # the loop has closed
             self._loop.call_soon_threadsafe(lambda: self._task and self._task.cancel())
+
+
+async def on_own_thread(function: Callable[[], _T]) -> _T:
+    """`asyncio.to_thread` would hold a thread of the loop's executor, which the agents may be waiting for."""
+    outcome: Future[_T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(work,), name="agent-otel-evaluation", daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -10,6 +10,7 @@ from agent_otel.engine.checks import check_callable, check_count, check_number
 from agent_otel.evals.evaluation import Evaluation
 from agent_otel.evals.export import Exporter
 from agent_otel.evals.isolation import unrecorded
+from agent_otel.evals.loops import on_own_thread
 from agent_otel.evals.progress import Progress
 from agent_otel.evals.results import Result
 from agent_otel.evals.runner import Runner
@@ -44,7 +45,7 @@ async def run_async(
     runner, conduct = _prepare(evaluation, factory, options)
     runner.loop = asyncio.get_running_loop()
     try:
-        return await asyncio.to_thread(conduct)
+        return await on_own_thread(conduct)
     finally:
         runner.stopping.set()
 
