@@ -1,5 +1,6 @@
 import json
 import sys
+import textwrap
 
 import pytest
 from click.testing import CliRunner
@@ -108,30 +109,55 @@ def test_a_spec_gives_what_python_would(tmp_path):
     assert evals.load_spec(tmp_path / "spec.json") == evals.Recovery([evals.Task("a", bool)], faults)
 
 
-def test_a_stray_thread_a_print_and_a_hang_harm_neither_production_nor_the_output(tmp_path):
-    (tmp_path / "spec.toml").write_text(
-        'evaluation = "reachability"\ntasks = ["ok", "hang"]\ngoals = {done = "ok"}'
-    )
-    (tmp_path / "mine.py").write_text("""
-import threading
-import agent_otel
+def run_on(agent, folder, **settings):
+    (folder / "spec.toml").write_text('evaluation = "reachability"\ntasks = ["ok"]\ngoals = {done = "ok"}')
+    (folder / "mine.py").write_text(textwrap.dedent(agent))
+    done = run_command("eval", "mine:make", "spec.toml", "--json", cwd=folder, check=False, **settings)
+    assert done.stdout.startswith("{"), done.stdout + done.stderr
+    return done.returncode, json.loads(done.stdout)
 
-agent_otel.configure(service_name="production")
 
-def make():
-    def agent(message):
-        print("chatter")
-        thread = threading.Thread(target=agent_otel.turn(lambda: "stray", agent="production"))
-        thread.start()
-        thread.join()
-        return threading.Event().wait() if message == "hang" else message
-    return agent
-""")
+def test_a_stray_thread_and_a_print_harm_neither_production_nor_the_output(tmp_path):
+    agent = """
+        import atexit, os, threading
+        import agent_otel
+        from agent_otel.evals import export
+
+        export.EXPORT_SECONDS = 60
+        agent_otel.configure(service_name="production")
+        atexit.register(print, "goodbye")
+
+        def agent(message):
+            print("chatter")
+            os.write(1, b"as a child process or a C library would")
+            thread = threading.Thread(target=agent_otel.turn(lambda: "stray", agent="production"))
+            thread.start()
+            thread.join()
+            return message
+
+        make = lambda: agent
+    """
     with Receiver() as receiver:
-        arguments = "eval", "mine:make", "spec.toml", "--json", "--timeout", "2"
-        done = run_command(*arguments, cwd=tmp_path, env=receiver.env, check=False)
-    report = json.loads(done.stdout)
-    assert (done.returncode, [trial["outcome"] for trial in report["trials"]]) == (1, ["passed", "timed_out"])
+        status, report = run_on(agent, tmp_path, env=receiver.env)
+    assert (status, report["trials"][0]["outcome"]) == (0, "passed")
     assert "outside their trial" in report["notes"][0]
-    assert receiver.metric("evaluation.trials") == 2
+    assert receiver.metric("evaluation.trials") == 1
     assert not receiver.metric("turns")
+
+
+def test_an_agent_that_hangs_in_a_pool_does_not_keep_the_command_from_ending(tmp_path):
+    agent = """
+        import asyncio, threading, types
+        from agent_otel.evals import hosting, runner, subject
+
+        hosting.EXIT_SECONDS = 0.1
+        hanging = threading.Event()
+        runner.time = subject.time = types.SimpleNamespace(monotonic=lambda: 1000.0 * hanging.is_set())
+
+        async def agent(message):
+            await asyncio.to_thread(lambda: (hanging.set(), threading.Event().wait()))
+
+        make = lambda: agent
+    """
+    status, report = run_on(agent, tmp_path)
+    assert (status, report["trials"][0]["outcome"]) == (1, "timed_out")

@@ -2,18 +2,21 @@
 
 import json
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TextIO
 
 import click
 
 from agent_otel import evals
 from agent_otel.cli.logs import GATE_FAILED, BadInput, json_option, output_console
 from agent_otel.evals import reports, running
+from agent_otel.evals.hosting import limit_exit, reserved_stdout
 from agent_otel.evals.isolation import without_production
 from agent_otel.evals.results import check_suffix
+from agent_otel.evals.running import RunOptions
 from agent_otel.evals.specs import find
 from agent_otel.offline.terminal_text import plain
 from agent_otel.pipeline.baseline_files import write_atomically
@@ -73,34 +76,36 @@ def command(
     MODULE is looked for in the current folder and beside SPEC.
     """
     sys.path[:0] = [str(Path.cwd()), str(spec.resolve().parent)]
-    try:
-        # What the agent prints must not end up in the JSON.
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+    options = RunOptions(concurrency=concurrency, timeout=timeout, progress=progress, export=export)
+    with reserved_stdout() if as_json else nullcontext() as stdout:
+        try:
             make_agent, evaluation = find(factory), evals.load_spec(spec)
-            check_outputs(
-                outputs, [html, save_baseline], spec, has_log=isinstance(evaluation, evals.ProbeReturn)
-            )
+            has_log = isinstance(evaluation, evals.ProbeReturn)
+            check_outputs(outputs, [html, save_baseline], spec, has_log=has_log)
             if save_baseline and not isinstance(evaluation, evals.Replay):
                 raise ValueError("--save-baseline is for a replay suite")
-            evaluation = evaluation if seed is None else replace(evaluation, seed=seed)
-            with without_production() as strays:
-                result = evals.run(
-                    evaluation,
-                    make_agent,
-                    concurrency=concurrency,
-                    timeout=timeout,
-                    progress=progress,
-                    export=export,
-                )
-    except (TypeError, ValueError, ImportError) as error:
-        raise BadInput(plain(error)) from error
+            result = _run(evaluation if seed is None else replace(evaluation, seed=seed), make_agent, options)
+        except (TypeError, ValueError, ImportError) as error:
+            raise BadInput(plain(error)) from error
+        status = BadInput.exit_code
+        try:
+            deliver(result, as_json, html, outputs, content, stdout)
+            if save_baseline:
+                _save_baseline(result, save_baseline)
+            status = 0 if result.passed else GATE_FAILED
+        finally:
+            if any(isinstance(trial.error, TimeoutError) for trial in result.trials):
+                limit_exit(status)
+    sys.exit(status)
+
+
+def _run(evaluation: evals.Evaluation, factory: Callable[[], Any], options: RunOptions) -> evals.Result:
+    with without_production() as strays:
+        result = evals.run(evaluation, factory, **options)
     if strays.turns or strays.calls:
         lost = "some turns or tool calls ran on threads outside their trial; start those with `bind_context`"
-        result = replace(result, notes=(*result.notes, lost))
-    deliver(result, as_json, html, outputs, content)
-    if save_baseline:
-        _save_baseline(result, save_baseline)
-    sys.exit(0 if result.passed else GATE_FAILED)
+        return replace(result, notes=(*result.notes, lost))
+    return result
 
 
 def check_outputs(
@@ -117,10 +122,15 @@ def check_outputs(
 
 
 def deliver(
-    result: evals.Result, as_json: bool, html: Path | None, outputs: Sequence[Path], content: bool
+    result: evals.Result,
+    as_json: bool,
+    html: Path | None,
+    outputs: Sequence[Path] = (),
+    content: bool = False,
+    stdout: TextIO | None = None,
 ) -> None:
     if as_json:
-        click.echo(json.dumps(result.to_dict(content=content)))
+        click.echo(json.dumps(result.to_dict(content=content)), stdout)
     else:
         output_console().print(reports.for_terminal(result, content=content))
     try:

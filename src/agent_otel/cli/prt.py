@@ -25,5 +25,5 @@ def score(log: Path, as_json: bool, html: Path | None, check: bool) -> None:
     with bad_input_exits():
         check_outputs((), [html], log, has_log=True)
         result = score_log(log)
-    deliver(result, as_json, html, (), content=False)
+    deliver(result, as_json, html)
     sys.exit(GATE_FAILED if check and not result.passed else 0)

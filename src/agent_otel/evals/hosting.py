@@ -1,0 +1,47 @@
+"""For a command that runs somebody's agent in its own process: keeps its output clean, and lets it end."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import TextIO
+
+EXIT_SECONDS = 5.0
+
+
+def _owns_process() -> bool:
+    """Not when a test runner or a notebook calls the command."""
+    return sys.stdout is not None and sys.stdout is sys.__stdout__
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Standard output for the caller alone. What else is written there goes to standard error.
+
+    That includes child processes, C libraries and exit handlers, so a process of our own never gets it back.
+    """
+    stdout = sys.stdout
+    if not _owns_process():
+        with redirect_stdout(sys.stderr):
+            yield stdout
+        return
+    stdout.flush()
+    with os.fdopen(os.dup(stdout.fileno()), "w", encoding="utf-8") as reserved:
+        os.dup2(sys.stderr.fileno(), stdout.fileno())
+        yield reserved
+
+
+def limit_exit(status: int) -> None:
+    """At exit Python waits for every pool's threads, and so for good if an agent hangs in one."""
+
+    def leave() -> None:
+        with suppress(OSError):  # not through sys.stderr, whose lock the agent may hold
+            os.write(2, b"agent-otel: exiting without waiting for an agent that timed out.\n")
+        os._exit(status)
+
+    if _owns_process():
+        sys.stdout.flush()
+        timer = threading.Timer(EXIT_SECONDS, leave)
+        timer.daemon = True
+        timer.start()
