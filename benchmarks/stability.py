@@ -27,7 +27,7 @@ from statistics import median
 from agent_otel import Alert, Baseline, StabilitySettings
 from agent_otel.engine.stability.baseline import UNVERSIONED, fingerprint, sample_steps
 from agent_otel.engine.stability.index import StabilityIndex
-from agent_otel.offline.replay import placed_turns
+from agent_otel.offline.baselines import placed_turns
 
 BASELINE_TURNS, STREAM_TURNS, CONVERSATIONS = 1000, 300, 100
 DEFAULTS = StabilitySettings()

@@ -187,17 +187,50 @@ def test_a_file_with_any_one_wrong_field_is_refused_or_still_scores(baseline, da
         assert all(0 <= window.asi <= 1 for window in report.windows)
 
 
-def test_the_command_explains_what_is_wrong(tmp_path):
-    log = str(write_log(tmp_path / "log.jsonl", chat_log(20)))
+def run(*arguments):
+    done = CliRunner().invoke(main, ["baseline", *map(str, arguments)])
+    return done.exit_code, done.stderr
 
-    def run(*arguments):
-        done = CliRunner().invoke(main, ["baseline", *map(str, arguments)])
-        return done.exit_code, done.stderr
 
-    assert "Warning: agent has only 100 turns" in run(log, "-o", tmp_path / "b.json")[1]
-    assert "is one of the logs" in run(log, "-o", log)[1]
-    assert "absent.jsonl" in run(tmp_path / "absent.jsonl", "-o", tmp_path / "b.json")[1]
-    assert run(log, "-o", tmp_path / "no" / "b.json")[0] == 1
+@pytest.mark.parametrize(
+    ("arguments", "status", "told"),
+    [
+        ("log.jsonl -o b.json", 0, "Warning: agent has only 100 turns"),
+        ("log.jsonl -o log.jsonl", 2, "is one of the logs"),
+        ("-o log.jsonl short.jsonl", 2, "may be a log"),
+        (". -o log.jsonl", 2, "may be a log"),
+        ("absent.jsonl -o b.json", 2, "absent.jsonl"),
+        ("short.jsonl -o b.json", 2, "at least 20 turns"),
+        ("log.jsonl -o no/b.json", 2, "there is no folder no"),
+        ("log.jsonl -o b.json --version provisional", 2, "version cannot be"),
+        ("log.jsonl -o b.json --embeddings ./absent", 2, "Error: "),
+    ],
+)
+def test_the_command_explains_what_is_wrong(tmp_path, monkeypatch, arguments, status, told):
+    monkeypatch.chdir(tmp_path)
+    before = write_log(tmp_path / "log.jsonl", chat_log(20)).read_bytes()
+    write_log(tmp_path / "short.jsonl", chat_log(2))
+    code, said = run(*arguments.split())
+    assert (code, told in said) == (status, True), said
+    assert (tmp_path / "log.jsonl").read_bytes() == before
+
+
+def test_the_command_replaces_a_baseline_and_passes_on_the_readers_notes(path, tmp_path):
+    write_log(tmp_path / "log.jsonl", chat_log(80))
+    code, said = run(tmp_path, "-o", path, "--version", "v2")
+    assert (code, Baseline.load(path).version) == (0, "v2")
+    assert "baseline.json holds no turns, and was left out" in said
+
+
+def test_broken_records_can_be_skipped_and_are_not_quoted_in_the_file(path, tmp_path):
+    log, other = write_log(tmp_path / "log.jsonl", [*chat_log(80), {"secret": 1}]), tmp_path / "other.json"
+    code, said = run(log, "-o", other)
+    assert (code, "add --skip-broken" in said, other.exists()) == (2, True, False)
+    code, said = run(log, "-o", other, "--skip-broken", "--version", "2026.1")
+    assert (code, "log.jsonl, line 81" in said) == (0, True)
+    assert other.read_bytes() == path.read_bytes()
+    with pytest.warns(UserWarning, match=r"skipped: 1\. .*line 81"):
+        assert Baseline.fit(log, skip_broken=True).warnings == ()
 
 
 def test_a_baseline_with_task_types_serves_traffic_that_reports_none(tmp_path):

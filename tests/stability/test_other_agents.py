@@ -11,7 +11,7 @@ import agent_otel
 from agent_otel import Baseline, testing
 from agent_otel.engine.stability.index import StabilityIndex
 from agent_otel.engine.stability.words import word_bits
-from agent_otel.offline.replay import placed_turns
+from agent_otel.offline.baselines import placed_turns
 
 from support.desk import PLAIN, alarms, alerts, windows
 

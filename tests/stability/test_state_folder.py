@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import agent_otel
-from agent_otel.offline.replay import placed_turns
+from agent_otel.offline.baselines import placed_turns
 from agent_otel.pipeline.scoring import Scoring
 
 from support.desk import FLORID, Desk, alarms, chat_log, serve, windows

@@ -1,17 +1,23 @@
 """`agent-otel baseline`."""
 
-import warnings
+from functools import partial
 from pathlib import Path
 
 import click
 
-from agent_otel.engine.stability.baseline import UNVERSIONED
+from agent_otel.cli import logs
+from agent_otel.engine.stability.baseline import FORMAT, UNVERSIONED
 from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.offline.baselines import Baseline
+from agent_otel.offline.files import is_log_name
+from agent_otel.offline.sources import Reading
+from agent_otel.offline.terminal_text import plain
+
+_LARGEST_SEARCHED = 2**26
 
 
 @click.command("baseline")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option(
     "-o",
     "--output",
@@ -30,23 +36,63 @@ from agent_otel.offline.baselines import Baseline
     metavar="MODEL",
     help="Also compare replies by meaning, with this ONNX sentence model: a folder or a Hugging Face name.",
 )
-def command(files: tuple[Path, ...], output: Path, version: str, embeddings: str | None) -> None:
-    """Fit a baseline on logs of known-good conversations."""
-    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
-        raise click.UsageError(f"{output} is one of the logs; choose another file for --output")
+@logs.skip_option
+def command(
+    *, files: tuple[str, ...], output: Path, version: str, embeddings: str | None, skip_broken: bool
+) -> None:
+    """Fit a baseline on logs of known-good conversations.
+
+    FILE is anything that `agent-otel analyze` reads, or - for standard input.
+
+    Exits with 0, or with 2 for bad input.
+    """
+    with logs.bad_input_exits():
+        _check_output(output, files)
+        try:
+            stability = stability_settings(embeddings)
+        except ImportError as error:
+            raise logs.BadInput(str(error)) from None
+        with logs.progress_bar(files) as on_bytes:
+            reading = Reading(skip_broken=skip_broken, on_bytes=on_bytes)
+            try:
+                baseline = Baseline._from_logs(files, reading, version, stability)
+            finally:  # they may be why there were too few turns
+                for note in reading.told():
+                    click.echo(f"Note: {plain(note)}", err=True)
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            baseline = Baseline.fit(files, version=version, stability=stability_settings(embeddings))
         baseline.save(output)
-    except (ValueError, ImportError) as error:
-        raise click.ClickException(str(error)) from error
     except OSError as error:
-        raise click.ClickException(f"cannot write {output}: {error.strerror}") from error
-    click.echo(f"Wrote baseline {baseline.version} to {output}")
+        raise logs.BadInput(f"cannot write {output}: {error.strerror}") from None
+    # With `-o /dev/stdout`, standard output holds the baseline alone.
+    say = partial(click.echo, err=not output.is_file())
+    say(f"Wrote baseline {baseline.version} to {output}")
     for subject, profile in baseline._profiles.items():
-        click.echo(f"  {subject}: {profile.turns:,} turns; {', '.join(profile.dimensions)}")
+        say(f"  {plain(subject)}: {profile.turns:,} turns; {', '.join(profile.dimensions)}")
     for warning in baseline.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        click.echo(f"Warning: {plain(warning)}", err=True)
+
+
+def _check_output(output: Path, files: tuple[str, ...]) -> None:
+    """Before the long work, not after it."""
+    if not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
+    if not output.is_file():
+        return
+    if any(Path(file).exists() and output.samefile(file) for file in files):
+        raise ValueError(f"{output} is one of the logs; choose another file for --output")
+    # As in `baseline -o *.jsonl`, where the first log would be overwritten.
+    if is_log_name(output.name) and not _is_replaceable(output):
+        raise ValueError(f"{output} is not a baseline, and may be a log; remove it or choose another file")
+
+
+def _is_replaceable(path: Path) -> bool:
+    """An empty file or a baseline, even a damaged one or one whose keys were reordered."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_LARGEST_SEARCHED)
+    except OSError:
+        return False
+    return not start or f'"{FORMAT}"'.encode() in start
 
 
 def stability_settings(embeddings: str | None) -> StabilitySettings | None:

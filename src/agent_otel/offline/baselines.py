@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -14,8 +15,9 @@ from agent_otel.engine.stability.baseline import (
 )
 from agent_otel.engine.stability.index import checked_settings
 from agent_otel.engine.stability.settings import StabilitySettings
-from agent_otel.offline.replay import placed_turns
-from agent_otel.offline.sources import Source
+from agent_otel.engine.turns import Place, Turn
+from agent_otel.offline.replay import Judged, Replay
+from agent_otel.offline.sources import Reading, Source, read
 from agent_otel.pipeline.baseline_files import load_baseline, to_json, write_atomically
 from agent_otel.tracing.runtime import process
 
@@ -25,17 +27,35 @@ class Baseline(Profiles):
 
     @classmethod
     def fit(
-        cls, source: Source, *, version: str = UNVERSIONED, stability: StabilitySettings | None = None
+        cls,
+        source: Source,
+        *,
+        version: str = UNVERSIONED,
+        stability: StabilitySettings | None = None,
+        skip_broken: bool = False,
     ) -> Self:
         """Fits a baseline on logs of known-good conversations.
 
         Warns if there are too few turns to trust, or if the logs themselves drift.
+        With `skip_broken`, a broken record gives a warning in place of an `InputError`.
         """
+        reading = Reading(skip_broken=skip_broken)
+        baseline = cls._from_logs(source, reading, version, stability)
+        if reading.skipped:
+            skipped = f"{reading.skipped:,}. The first was {reading.first_skipped[0]}"
+            warnings.warn(f"baseline: broken records that were skipped: {skipped}", stacklevel=2)
+        return baseline._warn()
+
+    @classmethod
+    def _from_logs(
+        cls, source: Source, reading: Reading, version: str, stability: StabilitySettings | None
+    ) -> Self:
+        """The readers' notes stay in `reading`: they can quote the logs, and a baseline must not."""
         check_version(version)
         settings = checked_settings(stability)
         embedder = fingerprint(settings.embedder)
-        steps = sample_steps(placed_turns(source), settings.embedder)
-        return cls._fit(steps, version, settings, embedder)._warn()
+        steps = sample_steps(placed_turns(source, reading), settings.embedder)
+        return cls._fit(steps, version, settings, embedder)
 
     @classmethod
     def capture(cls, *, version: str = UNVERSIONED) -> Self:
@@ -63,3 +83,10 @@ class Baseline(Profiles):
         for warning in self.warnings:
             warnings.warn(f"baseline: {warning}", stacklevel=3)
         return self
+
+
+def placed_turns(source: Source, reading: Reading | None = None) -> Iterator[tuple[Turn, Place]]:
+    """Each turn of a source, with where it fell in its conversation."""
+    for item in Replay((), None).run(read(source, reading)):
+        if isinstance(item, Judged):
+            yield item.turn, item.verdict.place
