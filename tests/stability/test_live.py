@@ -11,8 +11,10 @@ from agent_otel.engine.calls import tool_call
 from agent_otel.engine.replies import UNKNOWN_SHAPE, text_reply
 from agent_otel.engine.stability.baseline import sample_steps
 from agent_otel.engine.stability.index import StabilityIndex
-from agent_otel.engine.turns import Place, Reply, Turn
-from agent_otel.offline.replay import placed_turns
+from agent_otel.engine.stability.steps import StepReader
+from agent_otel.engine.turns import Place, Reply, ToolCall, Turn
+from agent_otel.offline.baselines import placed_turns
+from agent_otel.tracing.runtime import process
 
 from support.desk import FLORID, Desk, alarms, alerts, chat_log, serve, windows
 from support.live import Live
@@ -27,7 +29,7 @@ def observe(placed, baseline=None):
     return [record for turn, place in placed for record in index.observe(turn, place)]
 
 
-def test_no_turn_waits_for_a_stuck_embedder_and_what_overflows_is_counted(monkeypatch):
+def test_no_turn_waits_for_a_stuck_embedder_and_what_overflows_is_counted(monkeypatch, caplog):
     monkeypatch.setattr("agent_otel.pipeline.scoring.MAX_QUEUED", 100)
     stuck, release, threads = threading.Event(), threading.Event(), set()
 
@@ -47,6 +49,39 @@ def test_no_turn_waits_for_a_stuck_embedder_and_what_overflows_is_counted(monkey
     assert live.metric("dropped", reason="scoring_queue_full") == 30
     assert live.metric("baseline_progress") == 0.5
     assert threads == {"agent-otel-scoring"}
+    told = [record.threadName for record in caplog.records if "scoring_queue_full" in record.getMessage()]
+    assert told == ["agent-otel-scoring"]
+
+
+def test_the_gauges_move_while_the_scoring_thread_is_always_behind(monkeypatch):
+    monkeypatch.setattr("agent_otel.pipeline.scoring.READING_WAIT_SECONDS", 0)
+    monkeypatch.setattr("agent_otel.pipeline.scoring.TURNS_PER_LOCK", 50)
+    entered, allowed = threading.Semaphore(0), threading.Semaphore(0)
+
+    def embedder(texts):
+        if len(texts) > 1:
+            entered.release()
+            assert allowed.acquire(timeout=60)
+        return vowels(texts)
+
+    Live(stability=StabilitySettings(embedder=embedder), detectors=[])
+    serve(Desk(), 100)
+    progress = []
+    for _ in range(2):
+        assert entered.acquire(timeout=60)
+        progress.append([reading.progress for reading in process.recorder.readings()])
+        allowed.release()
+    assert progress[0] == [] and 50 <= round(progress[1][0] * 300) < 100
+
+
+def test_every_record_has_a_kind_and_a_reason_of_one_line(captured):
+    serve(Desk(team=True), 350)
+    serve(Desk(team=True, florid=1), 150)
+    serve(Desk(team=True), 150)
+    told = {(event.kind, type(event).__name__): event.reason for event in reversed(captured.events)}
+    assert {("learned", "Learned"), ("dimension", "Alert"), ("dimension", "Cleared")} < told.keys()
+    assert re.fullmatch(r"ASI of workflow help is \d\.\d\d at turn 350", told["window", "Window"])
+    assert all(reason and reason.isprintable() for reason in told.values())
 
 
 def test_a_failing_embedder_costs_only_its_vectors():
@@ -143,6 +178,24 @@ def test_a_busy_start_is_learned_position_by_position():
 def test_dropped_turns_are_not_mistaken_for_drift():
     some = [placed for number, placed in enumerate(placed_turns(chat_log(200, seed=1))) if number % 3]
     assert not alarms(observe(some, Baseline.fit(chat_log(80))))
+
+
+def test_a_dropped_turn_does_not_lend_its_nested_turns_to_the_next():
+    def turns(first, *, drop):
+        for number in range(first, first + 1_200):
+            conversation, position = str(number // 6), number % 6
+            for part in range(2):
+                yield Turn("helper", conversation, caller="lead"), Place(f"h{number}", part)
+            if not (drop and position % 2):
+                yield Turn("lead", conversation), Place(conversation, position)
+
+    records = observe([*turns(0, drop=False), *turns(1_200, drop=True)])
+    assert [alert.reason for alert in alarms(records)] == []
+
+
+def test_a_call_after_a_dropped_turn_is_not_known_to_be_new():
+    turn, reader = Turn(calls=(ToolCall("find", {"q": "a"}),)), StepReader()
+    assert [reader.read(turn, Place("c", at)).repeats for at in (0, 1, 3, 4)] == [False, True, None, True]
 
 
 def test_state_stays_bounded(monkeypatch):

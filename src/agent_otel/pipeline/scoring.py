@@ -17,6 +17,7 @@ from agent_otel.engine.turns import Place, Turn
 from agent_otel.pipeline.baseline_files import load_baseline
 from agent_otel.pipeline.faults import log_fault
 from agent_otel.pipeline.state_folder import StateFolder
+from agent_otel.tracing.runtime import warn_once
 
 BASELINE_VARIABLE, STATE_DIR_VARIABLE = "AGENT_OTEL_BASELINE", "AGENT_OTEL_STATE_DIR"
 MAX_QUEUED = 10_000
@@ -28,6 +29,10 @@ CAPTURE_WAIT_SECONDS = 60
 MIN_SAVE_SECONDS, MAX_SAVE_SECONDS = 1, 60
 SAVING_SHARE = 0.01
 """Saves are spaced so that they take about this share of a core."""
+_BEHIND = (
+    "turns come faster than they can be scored, so the stability index is late and sees only some of them. "
+    "The rest are counted in agent_otel.dropped as scoring_queue_full. Episodes and RTD miss nothing."
+)
 
 FilePath: TypeAlias = str | os.PathLike[str]
 P = TypeVar("P", bound=Profiles)
@@ -69,7 +74,7 @@ class Scoring:
         self._lock = threading.RLock()
         """Guards the index. It is never held while a hook runs."""
         self._wake = threading.Event()
-        self._closed = self._restored = self._unsaved = False
+        self._closed = self._restored = self._unsaved = self._overflowed = self._readings_missed = False
         self._next_save = 0.0
         self._last_turn: dict[tuple[str | None, str | None], float] = {}
         self._readings: list[Reading] = []
@@ -91,6 +96,7 @@ class Scoring:
         if self._closed:
             return
         if len(self._queue) >= MAX_QUEUED:
+            self._overflowed = True
             self._dropped("scoring_queue_full")
             return
         self._queue.append(item)
@@ -101,11 +107,11 @@ class Scoring:
         """Waits only briefly for the scoring thread, which may be stuck in an embedder."""
         if self._lock.acquire(timeout=READING_WAIT_SECONDS):
             try:
-                self._readings = self._index.readings()
-            except Exception:
-                self._fault("scoring")
+                self._read()
             finally:
                 self._lock.release()
+        else:
+            self._readings_missed = True
         active_since = self._clock() - self._index.settings.quiet_seconds
         return [
             it
@@ -113,6 +119,13 @@ class Scoring:
             else Reading(agent=it.agent, workflow=it.workflow, baseline=it.baseline, progress=it.progress)
             for it in self._readings
         ]
+
+    def _read(self) -> None:
+        self._readings_missed = False
+        try:
+            self._readings = self._index.readings()
+        except Exception:
+            self._fault("scoring")
 
     def flush(self, timeout: float) -> bool:
         """True once every turn submitted so far is scored and, with a state folder, saved."""
@@ -195,6 +208,8 @@ class Scoring:
             self._restored = True
             self._use_folder(self._gather)
         for _ in range(0, len(self._queue), TURNS_PER_LOCK):
+            if self._overflowed:  # said here, so that the agent's thread never waits for a log
+                warn_once(_BEHIND)
             for record in self._score_some():
                 save = save or not isinstance(record, Window)
                 try:
@@ -222,6 +237,9 @@ class Scoring:
             active = [(name, None) for name in agents] + [(None, name) for name in workflows if name]
             self._last_turn.update(dict.fromkeys(filter(index.follows, active), self._clock()))
             unscored, index.unscored, self._unsaved = index.unscored, 0, self._folder is not None
+            # A thread that is behind hardly lets go of the lock, and the gauges must still move.
+            if self._readings_missed:
+                self._read()
         for _ in range(unscored):
             self._dropped("too_many_agents")
         return records

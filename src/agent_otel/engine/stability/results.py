@@ -58,6 +58,7 @@ class Window(_Record):
     """The scores of one window of turns. 1 is as the baseline, and 0 is far from it."""
 
     span_name: ClassVar[str] = "stability_window"
+    kind: ClassVar[Literal["window"]] = "window"
 
     asi: float
     categories: Mapping[str, float]
@@ -70,6 +71,12 @@ class Window(_Record):
     """The conversation of the window's last turn."""
     follows_alert: bool = False
     """One of the first windows after an alert, which show whether a corrective action worked."""
+
+    @property
+    def reason(self) -> str:
+        """One line for a person."""
+        subject = self.agent if self.workflow is None else f"workflow {self.workflow}"
+        return f"ASI of {subject} is {self.asi:.2f} at turn {self.turn:,}"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -110,8 +117,10 @@ class Learned(_Record):
     """A provisional baseline was learned, or extended to later positions than it had seen."""
 
     span_name: ClassVar[str] = "stability_learned"
+    kind: ClassVar[Literal["learned"]] = "learned"
 
     reason: str
+    """One line for a person."""
     warnings: tuple[str, ...] = ()
 
 

@@ -162,7 +162,9 @@ class StepReader:
 
     def _count_nested(self, turn: Turn, step: Step) -> None:
         """Nested turns end before the turn that they ran inside."""
-        step.delegated = self._nested.pop((turn.conversation, turn.agent), step.delegated)
+        nested = self._nested.pop((turn.conversation, turn.agent), None)
+        if nested and step.move:  # after a dropped turn, the count may hold that turn's too
+            step.delegated = nested
         if turn.caller:
             key = turn.conversation, turn.caller
             self._nested[key] = self._nested.get(key, 0) + 1
@@ -217,7 +219,8 @@ def _read_calls(calls: Sequence[ToolCall], step: Step, last_arguments: int | Non
     step.tools, step.unsealed_arguments = tools, texts
     if not texts:
         return None
-    step.repeats = hash(texts[0]) == last_arguments and not calls[0].polling
+    if step.previous_tool:
+        step.repeats = hash(texts[0]) == last_arguments and not calls[0].polling
     return hash(texts[-1])
 
 
