@@ -78,6 +78,7 @@ def traced(request, model):
     if driver == "crewai":
         application.native_tracing = crewai_session(application)
     yield kind, application
+    agent_otel.uninstrument()  # first, as theirs removes whichever wrapper is outermost
     if driver == "openai_agents":
         import_module("agents").set_tracing_disabled(True)
     for instrumentor in reversed(instrumentors):
@@ -117,6 +118,17 @@ def test_the_basic_scenario_counts_once(traced, model, reach):
 
     assert application.counts() == (5, 3, 1, 1, 0)
     assert len(application.foreign_spans()) >= 5
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_so_it_does_with_our_decorator(traced, model, mode):
+    kind, application = traced
+    agent_otel.instrument()
+
+    with application.native_tracing():
+        run_basic(kind(model, [agent_otel.tool(weather("Paris"))]), mode)
+
+    assert application.counts() == (5, 3, 1, 1, 0)
 
 
 def test_so_it_does_with_our_decorator_inside_a_declared_turn(traced, model):

@@ -5,12 +5,13 @@ A graph's `stream` is the run, callbacks tell of model calls, and `BaseTool.run`
 
 import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
 
-from opentelemetry.context import get_current
+from opentelemetry.context import Context, attach, get_current
 
 from agent_otel.engine import failures
 from agent_otel.engine.calls import UNSEEN
@@ -31,11 +32,13 @@ from agent_otel.integrations.seams import Seam, Wrapping
 from agent_otel.integrations.steps import Request, Step
 from agent_otel.tracing.conversations import named
 from agent_otel.tracing.runtime import recorder_in
+from agent_otel.tracing.scopes import SCOPE_KEY
 
 # The copies that `with_config` makes share their builder.
 WRAPPING = Wrapping("langchain", ["Pregel"], lambda graph: getattr(graph, "builder", graph))
 
 _speaking: WeakValueDictionary[UUID, Step | Aside] = WeakValueDictionary()
+_running: ContextVar[Call | None] = ContextVar("agent_otel.langchain_call", default=None)
 _outputs_data: WeakValueDictionary[UUID, Step] = WeakValueDictionary()
 
 
@@ -62,11 +65,27 @@ def _begin_call(invocation: Invocation) -> Call | None:
     else:
         call = loose_steps.begin_call(invocation.recorder, context, asked) if WRAPPING.everywhere else None
     if call is not None:
+        _running.set(call)
         call.read = _read_result
         call.is_bad_input = lambda error: _is_bad_input(tool, error)
         if call.stand_in is not None:
             invocation.function = invocation.function.__func__.__get__(_stand_in_for(tool, call))
     return call
+
+
+@contextmanager
+def _enter_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Iterator[Any]:
+    """The GenAI instrumentor swaps the whole context as a tool starts. The tool must still find its call."""
+    with wrapped(*args, **kwargs) as variables:
+        _restore_call(variables)
+        yield variables
+
+
+@contained
+def _restore_call(variables: Any) -> None:
+    call, context = _running.get(), variables.run(get_current)
+    if call is not None and call.open and not call.encloses(context):
+        variables.run(attach, Context({**context, SCOPE_KEY: call}))
 
 
 def _is_bad_input(tool: Any, error: BaseException) -> bool:
@@ -213,5 +232,6 @@ WRAPPING.seams += [
     Seam("langgraph.pregel.main", "Pregel.astream", around_async_generator(_begin_run)),
     Seam("langchain_core.tools.base", "BaseTool.run", around(_begin_call)),
     Seam("langchain_core.tools.base", "BaseTool.arun", around_async(_begin_call)),
+    Seam("langchain_core.tools.base", "set_config_context", _enter_tool),
     Seam("langchain_core.tracers.context", "register_configure_hook", register=_listen),
 ]
