@@ -473,3 +473,27 @@ def test_a_span_that_is_dropped_without_an_end_is_let_go(app):
         app.wait(running.SWEEP_SECONDS)
         app.fail_then_retry()
     assert [(turn.agent, turn.conversation) for turn in app.turns] == [("support", "c")] * 3
+
+
+@pytest.mark.parametrize("module", ["my_openai_app", "shop.langchain", "strands_demo"])
+def test_an_applications_tracer_that_is_named_after_a_framework_holds_nothing_up(app, module):
+    with app.span("main", {}, scope=module):
+        with app.agent():
+            app.fail_then_retry()
+        assert counts(app.turns) == [3, 2, 1]
+
+
+def test_a_conversation_that_is_ended_inside_its_run(app):
+    with app.agent():
+        app.model()
+        app.use(fails=True)
+        agent_otel.end_conversation("c")
+    assert (app.counts(), app.metric("episodes", outcome="unrecovered")) == ([1, 1, 1], 1)
+
+
+def test_a_tool_that_ends_the_conversation_stays_in_its_turn(app):
+    with app.agent():
+        app.model()
+        with app.tool("hang_up"):
+            agent_otel.end_conversation("c")
+    assert app.counts() == [1, 1, 0]

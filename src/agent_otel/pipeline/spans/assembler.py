@@ -70,8 +70,10 @@ class Assembler:
                 self._open.close(draft)
 
     def close_conversation(self, key: Hashable) -> None:
-        for draft in self._open.parked(key):
-            self._open.close(draft)
+        """It may be ended from inside a run. A tool that does so is left to finish its turn."""
+        for draft in self._open.of_conversation(key):
+            if draft.parked or draft.is_final or not (draft.awaits_tools or draft.may_have_asked):
+                self._open.close(draft)
 
     def close_waiting(self, is_running: Callable[[Hashable, Hashable], object]) -> None:
         """A paused call, should it ever run, goes to the turn that follows. A loop in mid-step is spared."""

@@ -23,6 +23,8 @@ class Ending(NamedTuple):
     is_last: bool = False
     """No running span can add to its turn."""
     under_blank: bool = False
+    conversation: str | None = None
+    """The id on a running span above it."""
 
 
 @dataclass(slots=True)
@@ -60,7 +62,7 @@ class Backlog:
         held.in_order &= ending.in_order and not ending.outlived
         held.under_blank = ending.under_blank
         held.has_work |= span.kind in (Kind.MODEL, Kind.TOOL)
-        for conversation in {span.conversation, span.block and span.block.key} - {None}:
+        for conversation in {span.conversation, span.block and span.block.key, ending.conversation} - {None}:
             held.conversations.add(conversation)
             self._by_conversation.setdefault(conversation, {})[span.trace] = None
         if not held.in_order:

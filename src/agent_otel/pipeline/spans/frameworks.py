@@ -41,6 +41,7 @@ _BY_SCOPE = {
     "anthropic": "anthropic",
     "openai": "openai",
 }
+_PUBLISHERS = frozenset({"autogen_core", "com", "gcp", "google", "logfire", "opentelemetry"})
 _BY_ATTRIBUTE = {
     "crewai.event_name": "crewai",
     "gcp.vertex.agent.event_id": "google_adk",
@@ -56,8 +57,13 @@ def framework_of_scope(scope: str) -> str | None:
     return next((framework for part, framework in _BY_SCOPE.items() if part in name), None)
 
 
+@lru_cache(maxsize=256)
 def traces_agents(scope: str) -> bool:
-    return scope.startswith("openinference") or framework_of_scope(scope) is not None
+    """An application's own tracer does not, even if its module is named after a framework."""
+    package = scope.lower().replace("-", "_").partition(".")[0]
+    if package in _BY_SCOPE or package == "openinference":
+        return True
+    return package in _PUBLISHERS and framework_of_scope(scope) is not None
 
 
 def framework_of(span: RawSpan) -> str | None:

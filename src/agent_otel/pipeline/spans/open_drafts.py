@@ -24,9 +24,9 @@ class OpenDrafts:
         self._deadlines: OrderedDict[Draft, float] = OrderedDict()
 
     def add(self, draft: Draft) -> None:
-        keys: set[Hashable] = {("trace", draft.trace)}
+        keys: set[Hashable] = {("trace", draft.trace), ("conversation", draft.conversation.key)}
         if draft.parked:
-            keys |= {("conversation", draft.conversation.key), ("agent", draft.agent)}
+            keys |= {("parked", draft.conversation.key), ("agent", draft.agent)}
             keys |= {("call", request.id) for request in draft.response.requests if request.id}
             self._deadlines[draft] = self.now + PARKED_SECONDS
         self._keys[draft] = keys
@@ -78,8 +78,11 @@ class OpenDrafts:
     def of_trace(self, trace: Hashable) -> list[Draft]:
         return self._find("trace", trace)
 
-    def parked(self, conversation: Hashable) -> list[Draft]:
+    def of_conversation(self, conversation: Hashable) -> list[Draft]:
         return self._find("conversation", conversation)
+
+    def parked(self, conversation: Hashable) -> list[Draft]:
+        return self._find("parked", conversation)
 
     def all(self) -> list[Draft]:
         return list(self._keys)

@@ -18,6 +18,7 @@ from agent_otel.pipeline.spans.dialects import MARKERS
 from agent_otel.pipeline.spans.facts import Fact, Kind, RawSpan
 from agent_otel.pipeline.spans.frameworks import CLIENTS, framework_of_scope, traces_agents
 from agent_otel.pipeline.spans.lineage import MAX_DEPTH
+from agent_otel.tracing.attributes import CONVERSATION
 from agent_otel.tracing.runtime import RECORDER_KEY
 from agent_otel.tracing.scopes import SCOPE_KEY, ConversationRef, Scope, open_turn_in
 from agent_otel.tracing.turn_scope import TurnScope
@@ -120,7 +121,7 @@ class RunningSpans:
         for entry in self._latest(MAX_RUNNING):
             if entry.is_old:
                 entry.loosen()
-                if entry.span is _LOST and self.by_key.pop(entry.key, None):
+                if entry.span is _LOST and self.by_key.pop(entry.key, None) is not None:
                     self._unlink(entry)
             entry.is_old = True
 
@@ -138,11 +139,13 @@ class RunningSpans:
         parent = entry.span.parent
         is_entry_point = parent is None or (parent.is_remote and span.kind not in (Kind.MODEL, Kind.TOOL))
         frames = self.frames_above(entry.parent)
+        ids = ((frame.span.attributes or {}).get(CONVERSATION) for frame in reversed(frames))
         return Ending(
             is_entry_point or (entry.in_order and (above is not None or entry.scope is not None)),
             bool(entry.children),
             not frames and not (above and above.children) and not self._may_be_echo(span),
             any(is_blank(frame.span) for frame in frames),
+            next((each for each in ids if isinstance(each, str)), None),
         )
 
     def frames_above(self, parent: Key | None) -> list[Running]:
