@@ -11,8 +11,7 @@ from pathlib import Path
 from statistics import mean
 
 import agent_otel
-from agent_otel.engine.events import EpisodeEvent
-from agent_otel.offline.replay import Replay
+from agent_otel.offline.replay import Judged, Replay
 from agent_otel.offline.sources import read
 
 FAILED_OR_INVALID = {"tool_error", "invalid_arguments", "unknown_tool"}
@@ -28,9 +27,8 @@ def signals_by_turn(records):
     """For each conversation's id, the signals of each of its turns."""
     found = {}
     for item in Replay(None, None).run(read(records)):
-        if not isinstance(item, EpisodeEvent):
-            step, verdict = item
-            found.setdefault(step.turn.conversation, []).append(set(verdict.signals))
+        if isinstance(item, Judged):
+            found.setdefault(item.turn.conversation, []).append(set(item.verdict.signals))
     return found
 
 

@@ -5,21 +5,23 @@
 
 import dataclasses
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
 import click
 
 import agent_otel
 from agent_otel import testing
 from agent_otel.cli import main
-from agent_otel.pipeline.options import Options
 
 RECORD = Path(__file__).parents[1] / "promises/surface.txt"
 MODULES = ["agent_otel", *(f"agent_otel.{name}" for name in agent_otel._PUBLIC_MODULES)]
 RECEIVED = {
-    "Alert", "Capture", "CapturedTurn", "Cleared", "ConversationState", "Episode", "EpisodeEvent", "Exchange",
-    "History", "Learned", "Reply", "Report", "Result", "ToolCall", "Transcript", "Trial", "Turn", "Window",
+    "Alert", "Baseline", "Capture", "CapturedTurn", "Cleared", "ConversationState", "Episode", "EpisodeEvent",
+    "Exchange", "History", "Learned", "Reply", "Report", "Result", "ToolCall", "Transcript", "Trial", "Turn",
+    "Window",
 }  # fmt: skip
 """Users read these by attribute and never build them, so their constructors are no promise."""
 
@@ -35,16 +37,17 @@ def parameters(name, function):
         if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
             yield f"{name}({position}: {parameter.name})"
         if parameter.name == "options":
-            yield from (f"{name}({option}=)" for option in Options.__annotations__)
+            (options,) = get_args(parameter.annotation)
+            yield from (f"{name}({option}=)" for option in options.__annotations__)
 
 
 def members(name, kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("agent_otel")]
     names = {member for base in ours for member in vars(base)}
-    names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
-    for member in (member for member in names if not member.startswith("_")):
+    fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    for member in (member for member in names | fields if not member.startswith("_")):
         yield f"{name}.{member}"
-        if inspect.isroutine(value := getattr(kind, member, None)):
+        if member not in fields and inspect.isroutine(value := getattr(kind, member, None)):
             yield from parameters(f"{name}.{member}", value)
 
 
@@ -68,6 +71,16 @@ def commands(command=main, path="agent-otel"):
             yield from commands(command.get_command(context, name), f"{path} {name}")
 
 
+def spelled_out():
+    """Environment variables, and the names that evaluations export."""
+    name = re.compile(r'"(AGENT_OTEL_\w+|(?:agent_otel|gen_ai)\.evaluation\.[\w.]+)"')
+    for module in Path(agent_otel.__file__).parent.rglob("*.py"):
+        yield from name.findall(module.read_text(encoding="utf-8"))
+    for settings in (agent_otel.EpisodeSettings, agent_otel.StabilitySettings):
+        numeric = (field.name for field in dataclasses.fields(settings) if field.type in (int, float))
+        yield from (f"AGENT_OTEL_{name.upper()}" for name in numeric)
+
+
 def telemetry():
     """Read from a real run that has episodes, an index and a handover."""
     with testing.capture() as captured, agent_otel.conversation("c"):
@@ -77,6 +90,7 @@ def telemetry():
                 turn.set_reply(f"reply {number}")
             if number % 20 == 19:
                 agent_otel.end_conversation()
+    yield from (f"agent_otel.testing.Capture.{name}" for name in vars(captured) if not name.startswith("_"))
     for span in captured.spans:
         kind = span.name.split()[0]
         yield from (f"span {kind} {key}" for key in span.attributes if key.count(".") < 3 or "turn." in key)
@@ -92,7 +106,7 @@ def telemetry():
 
 
 def surface():
-    return {*python_names(), *commands(), *telemetry()}
+    return {*python_names(), *commands(), *spelled_out(), *telemetry()}
 
 
 def recorded():
