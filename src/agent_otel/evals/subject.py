@@ -3,17 +3,16 @@
 import asyncio
 import contextvars
 import inspect
-import json
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from agent_otel.engine.content import Copy
-from agent_otel.engine.replies import read_message, text_reply
+from agent_otel.engine.replies import text_reply
 from agent_otel.engine.turns import Place, Turn
 from agent_otel.evals.isolation import TrialRecorder
 from agent_otel.evals.loops import Pending
+from agent_otel.evals.replies import joined, reply_text
 from agent_otel.evals.tasks import Check, Exchange, Transcript
 
 StandIns = Callable[[str], Callable[..., Any] | None]
@@ -53,14 +52,14 @@ class Subject:
             recorder.stand_in_for = None if recorder.closed else stand_ins
             value = self.call("agent", self.agent, message)
             if isinstance(value, AsyncIterator):
-                value = _joined(self._wait(_drained(value)))
+                value = joined(self._wait(_drained(value)))
             elif isinstance(value, Iterator):
-                value = _joined(list(value))
+                value = joined(list(value))
         finally:
             recorder.stand_in_for = None
         self._go_on()
         calls = tuple(sorted(recorder.calls, key=lambda call: call.started or 0))
-        exchange = Exchange(message, _text(value), value, calls)
+        exchange = Exchange(message, reply_text(value), value, calls)
         self.exchanges.append(exchange)
         # For an agent that declares no turns, the call is the turn.
         self.turns += recorder.turns or [(Turn(calls=calls, reply=text_reply(exchange.reply)), Place("", 0))]
@@ -119,18 +118,3 @@ class Subject:
 
 async def _drained(stream: AsyncIterator[Any]) -> list[Any]:
     return [item async for item in stream]
-
-
-def _joined(items: list[Any]) -> Any:
-    return "".join(items) if all(isinstance(item, str) for item in items) else items
-
-
-def _text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    if (message := read_message(value)) is not None:
-        return message.text or ""
-    try:
-        return json.dumps(value, ensure_ascii=False, default=lambda part: Copy(part).value)
-    except (TypeError, ValueError):
-        return str(value)

@@ -1,0 +1,64 @@
+"""The text of what an agent returned. Unlike live measurement, a check needs all of it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from agent_otel.engine.content import Copy, fields_of
+from agent_otel.engine.replies import read_message, text_of
+
+_ANSWERS = {
+    "last_agent": "final_output",
+    "all_messages": "output",
+    "tasks_output": "raw",
+    "stop_reason": "message",
+}
+"""What marks the result of a run, and where its answer is: OpenAI Agents, Pydantic AI, CrewAI, Strands."""
+
+
+def reply_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if (message := read_message(value)) is not None:
+        return message.text or ""
+    if (answer := _answer_in(value)) is not value:
+        return reply_text(answer)
+    try:
+        return json.dumps(value, ensure_ascii=False, default=lambda part: fields_of(part) or Copy(part).value)
+    except (TypeError, ValueError, RecursionError):
+        return str(value)
+
+
+def _answer_in(value: Any) -> Any:
+    """A history also holds the question and the tools' results, which would pass a check for the agent."""
+    if isinstance(value, Mapping) and isinstance(history := value.get("messages"), list):  # a graph's state
+        if value.get("structured_response") is not None:
+            return value["structured_response"]
+    else:
+        history = value
+    if isinstance(history, list):
+        return history[-1] if history and read_message(history[-1]) is not None else value
+    for mark, answer in _ANSWERS.items():
+        if (hasattr(type(value), mark) or mark in getattr(value, "__dict__", ())) and hasattr(value, answer):
+            return getattr(value, answer)
+    return value
+
+
+def joined(stream: list[Any]) -> Any:
+    """One text, if the stream is of text or of a model's chunks."""
+    pieces = [_piece(item) for item in stream]
+    return stream if None in pieces else "".join(filter(None, pieces))
+
+
+def _piece(item: Any) -> str | None:
+    if item is None or isinstance(item, str):
+        return item or ""
+    fields = fields_of(item) or {}
+    if isinstance(choices := fields.get("choices"), list):  # OpenAI's last chunk may have only the usage
+        delta = (fields_of(choices[0]) or {}).get("delta") if choices else {}
+        return None if delta is None else text_of((fields_of(delta) or {}).get("content")) or ""
+    if type(item).__name__ == "AIMessageChunk":
+        return text_of(fields.get("content")) or ""
+    return None
