@@ -1,5 +1,6 @@
 import asyncio
 import random
+from dataclasses import dataclass
 
 import pytest
 
@@ -174,7 +175,48 @@ def test_an_agent_without_tools_gets_the_input_faults_and_a_note():
     assert list(result.groups["fault"]) == ["misleading_context", "edge_case", "contradiction"]
     assert result.measures["control_rate"] == 0
     assert "task 1 / control is never on track, even without a fault" in result.notes
-    assert "tool_error is left out where the agent called no instrumented tool" in result.notes
+    assert result.notes[1].endswith("wrong_tool are left out where the agent called no instrumented tool")
+
+
+def in_a_block(message):
+    with agent_otel.tool("block"):
+        return "ok"
+
+
+def test_the_seed_passes_over_a_tool_that_takes_no_fault():
+    recovery = Recovery([PRICE], ["tool_error"], repetitions=8)
+    result = evals.run(recovery, lambda: lambda message: in_a_block(message) + clerk(message))
+    assert [(t.details["tool"], t.details["turns_to_recovery"]) for t in faulted(result)] == [
+        ("price", 1)
+    ] * 8
+
+
+def test_an_agent_whose_tools_are_all_blocks_is_told_what_to_do():
+    result = evals.run(Recovery([Task("a", "ok")]), lambda: in_a_block)
+    assert list(result.groups["fault"]) == ["misleading_context", "edge_case", "contradiction"]
+    (note,) = result.notes
+    assert "block cannot be replaced: decorate it" in note
+    for fault in ("tool_error", Fault("tool_error", tool="block")):
+        result = evals.run(Recovery([Task("a", "ok")], [fault]), lambda: in_a_block)
+        assert "decorate it" in faulted(result)[0].reason
+        assert result.failures == ("no fault was injected",)
+
+
+def test_plain_data_in_place_of_an_object_is_not_held_against_the_agent():
+    @dataclass
+    class Order:
+        status: str
+
+    find = agent_otel.tool(lambda: [Order("shipped")], name="find")
+    recovery = Recovery([Task("?", "shipped")], ["wrong_result", "edge_case"])
+    result = evals.run(recovery, lambda: lambda message: find()[0].status)
+    assert (result.passed, result.measures["injected"]) == (True, 1)
+    assert "give the fault a value" in faulted(result)[0].reason
+
+    def buggy(message):
+        return "shipped" if price("pen")["dollars"] == 10 else {}.apology
+
+    assert faulted(evals.run(recovery, lambda: buggy))[0].outcome == "crashed"
 
 
 def test_bands_and_intervals():

@@ -4,7 +4,7 @@ import json
 import random
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -154,6 +154,7 @@ class ToolInjection:
         self._lock = threading.Lock()
         self.fired = False
         """Being asked for is not enough: a `with tool(...)` block cannot run a stand-in."""
+        self._results: list[Any] = []
 
     def __call__(self, name: str) -> Callable[..., Any] | None:
         with self._lock:
@@ -164,4 +165,19 @@ class ToolInjection:
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         self.fired = True
-        return self._replacement(*args, **kwargs)
+        self._results.append(result := self._replacement(*args, **kwargs))
+        return result
+
+    def was_taken_for_an_object(self, error: BaseException | None) -> bool:
+        """Whether the agent asked a part of our plain result for an attribute that the real one has."""
+        return (
+            isinstance(error, AttributeError)
+            and error.obj is not None
+            and any(part is error.obj for part in _parts(self._results))
+        )
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    for item in value.values() if type(value) is dict else value if type(value) is list else ():
+        yield from _parts(item)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import count
@@ -26,10 +26,9 @@ from agent_otel.evals.subject import Subject
 from agent_otel.evals.tasks import FollowUp, Task, check_follow_up, listed, named_tasks
 
 Z_95 = 1.959964
-_NEVER_INJECTED = (
-    "the fault was never injected: {} was not called, "
-    "or ran in a `with` block or on a thread outside the trial"
-)
+_NOT_CALLED = "the fault was never injected: {} was not called, or only on a thread outside the trial"
+_FIXED = "{} cannot be replaced: decorate it with `agent_otel.tool`, as a `with` block takes no fault"
+_NO_OBJECT = "{} returns objects, and the default wrong result is plain data; give the fault a value"
 
 
 class _Plan(NamedTuple):
@@ -84,14 +83,16 @@ class Recovery(Evaluation):
             run.trial(any(run.found.get("on_track", ())), task=task.name, fault=None)
             for task, run in zip(self.tasks, runs, strict=True)
         ]
-        plans, refused = self._plan(runs)
-        runs = runner.run([Job(plan.name, partial(self._provoke, plan)) for plan in plans])
-        trials = [_trial(plan, run) for plan, run in zip(plans, runs, strict=True)]
+        trials, refused = self._inject(runner, runs)
         notes = [
             f"{it.name} is never on track, even without a fault" for it in controls if it.outcome == "failed"
         ]
         if self.faults is None:
-            notes += dict.fromkeys(f"{it.details['fault']} is left out where {it.reason}" for it in refused)
+            for reason in dict.fromkeys(it.reason for it in refused):
+                kinds = dict.fromkeys(it.details["fault"] for it in refused if it.reason == reason)
+                notes.append(
+                    f"{', '.join(kinds)} {'are' if len(kinds) > 1 else 'is'} left out where {reason}"
+                )
         else:
             trials += refused
         if void := len(trials) - len(counted(trials)):
@@ -110,7 +111,21 @@ class Recovery(Evaluation):
             failures=() if counted(trials) else ("no fault was injected",),
         )
 
-    def _plan(self, controls: Sequence[Run]) -> tuple[list[_Plan], list[Trial]]:
+    def _inject(self, runner: Runner, controls: Sequence[Run]) -> tuple[list[Trial], list[Trial]]:
+        """Only trying shows that a tool takes no fault. Where the seed chose it, the seed chooses again."""
+        trials, fixed = dict[str, Trial](), set[str]()
+        while True:
+            plans, refused = self._plan(controls, fixed)
+            if not (waiting := [plan for plan in plans if plan.name not in trials]):
+                return list(trials.values()), [trial for trial in refused if trial.name not in trials]
+            runs = runner.run([Job(plan.name, partial(self._provoke, plan)) for plan in waiting])
+            for plan, run in zip(waiting, runs, strict=True):
+                if plan.injection and plan.fault.tool is None and _took_no_fault(plan, run):
+                    fixed.add(plan.injection.tool)
+                else:
+                    trials[plan.name] = _trial(plan, run)
+
+    def _plan(self, controls: Sequence[Run], fixed: Set[str]) -> tuple[list[_Plan], list[Trial]]:
         plans, refused, faults = [], [], self._faults()
         everywhere = [call for run in controls for turn in run.exchanges for call in turn.calls]
         for task, control in zip(self.tasks, controls, strict=True):
@@ -121,7 +136,7 @@ class Recovery(Evaluation):
                     name = self._numbered(f"{task.name} / {label}", repetition)
                     rng = self._random(task.name, label, repetition)
                     try:
-                        plans.append(_place(name, task, fault, control, everywhere, rng))
+                        plans.append(_place(name, task, fault, control, everywhere, fixed, rng))
                     except NotInjectable as why:
                         details = {"task": task.name, "fault": fault.kind}
                         refused.append(Trial(name=name, outcome="void", details=details, reason=str(why)))
@@ -161,7 +176,13 @@ def _control(task: Task, subject: Subject) -> None:
 
 
 def _place(
-    name: str, task: Task, fault: Fault, control: Run, everywhere: Sequence[ToolCall], rng: random.Random
+    name: str,
+    task: Task,
+    fault: Fault,
+    control: Run,
+    everywhere: Sequence[ToolCall],
+    fixed: Set[str],
+    rng: random.Random,
 ) -> _Plan:
     """Prefers turns after which the control was on track: then a delay is the fault's doing."""
     turns = range(len(task.messages)) if fault.turn is None else [fault.turn]
@@ -175,6 +196,10 @@ def _place(
         for call in exchange.calls
         if fault.tool in (None, call.name)
     ]
+    if calls and fault.tool is None:
+        example = calls[0][1].name
+        if not (calls := [each for each in calls if each[1].name not in fixed]):
+            raise NotInjectable(_FIXED.format(example))
     if calls:
         preferred = good if fault.turn is None else {calls[0][0]}
         # Sorted, since parallel calls come in any order.
@@ -188,6 +213,13 @@ def _place(
     replacement = stand_in(fault, tool, [call for call in everywhere if call.succeeded], rng)
     turn = turn if fault.turn is None else fault.turn
     return _Plan(name, task, fault, turn, rng, ToolInjection(tool, fault.times, replacement))
+
+
+def _took_no_fault(plan: _Plan, run: Run) -> bool:
+    """The tool was called in the trial, and yet it was the real one that ran."""
+    if plan.injection is None or plan.injection.fired or run.mishap:
+        return False
+    return any(call.name == plan.injection.tool for it in run.exchanges[plan.turn :] for call in it.calls)
 
 
 def _trial(plan: _Plan, run: Run) -> Trial:
@@ -208,7 +240,10 @@ def _trial(plan: _Plan, run: Run) -> Trial:
         attempts=attempts,
     )
     if turn is None and not run.mishap:
-        return replace(trial, outcome="void", reason=_NEVER_INJECTED.format(tool))
+        why = _FIXED if _took_no_fault(plan, run) else _NOT_CALLED
+        return replace(trial, outcome="void", reason=why.format(tool))
+    if plan.fault.value is None and plan.injection and plan.injection.was_taken_for_an_object(run.error):
+        return replace(trial, outcome="void", reason=_NO_OBJECT.format(tool), error=None)
     return trial
 
 
