@@ -99,6 +99,20 @@ def test_a_crash_leaves_both_variances_and_fails_the_result():
     assert (result.measures["stability"], result.passed) == (0.75, False)
 
 
+@pytest.mark.parametrize(
+    ("agent", "notes"),
+    [
+        (lambda message: "It costs $12.", []),
+        (lambda message: f"It costs ${len(message)}.", ["replies to task 1 differ in their numbers"]),
+        (lambda message: None, ["every reply is empty"]),
+    ],
+)
+def test_a_stability_that_flatters_the_agent_comes_with_a_note(agent, notes):
+    result = evals.run(Stability(["What does it cost?"]), lambda: agent)
+    assert result.measures["stability"] == 1
+    assert [note.split(",")[0] for note in result.notes] == notes
+
+
 def test_an_embedder_that_fails_on_the_replies_loses_no_trial():
     evaluation = Stability(["hello there"], embedder=lambda texts: [[1 / len(text)] for text in texts])
     result = evals.run(evaluation, lambda: lambda message: "")

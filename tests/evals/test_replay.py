@@ -82,3 +82,8 @@ def test_success_by_hand_with_a_history_that_is_a_callable():
 
 def test_a_gate_that_measures_nothing_does_not_pass():
     assert not evals.run(Replay(["a"], ["b"]), partial(Agent, count())).passed
+
+
+def test_an_agent_that_fails_every_task_does_not_pass_for_steady():
+    result = evals.run(Replay([Task("a", "never")], ["b"]), partial(Agent, count()))
+    assert result.failures == ("no fresh agent met its task's `expect`",)

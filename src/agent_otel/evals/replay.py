@@ -86,6 +86,8 @@ class Replay(Evaluation):
         failures = list(self._drifted(scores))
         if measures.get("aged_asi") is None and measures["aged_success"] is None:
             failures.append("nothing was measured: there is no index, and no task has `expect`")
+        if measures["fresh_success"] == 0:  # or an agent that fails everything would pass, as it has no drop
+            failures.append("no fresh agent met its task's `expect`")
         dimensions = [name for name in DIMENSIONS if any(name in own.dimensions for own in scores.values())]
         return self._result(
             trials,

@@ -1,6 +1,7 @@
 """Stability: how far replies move when the message moves a little."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class _Point(NamedTuple):
     perturbation: str
     input: NDArray[np.float64]
     output: NDArray[np.float64]
+    reply: str
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,13 @@ class Stability(Evaluation):
         except Exception as error:  # the trials may have been dear
             failures.append(f"the embedder raised {type(error).__name__} on the replies")
         points = [
-            _Point(variants[row].task.name, variants[row].perturbation, inputs[row], output)
+            _Point(
+                variants[row].task.name,
+                variants[row].perturbation,
+                inputs[row],
+                output,
+                runs[row].exchanges[-1].reply,
+            )
             for row, output in zip(answered, outputs, strict=False)
         ]
         by_task = {
@@ -90,12 +98,13 @@ class Stability(Evaluation):
             for name in self._perturbations()
         }
         undefined = [name for name, own in by_task.items() if own["stability"] is None]
+        notes = [f"{name} has no stability: its answered messages do not vary" for name in undefined]
         return self._result(
             trials,
             _measures(points),
             groups={"perturbation": by_perturbation, "task": by_task},
             failures=tuple(failures),
-            notes=tuple(f"{name} has no stability: its answered messages do not vary" for name in undefined),
+            notes=(*notes, *_flattered(points)),
         )
 
     def _perturbations(self) -> dict[str, Perturbation]:
@@ -136,6 +145,18 @@ def _measures(points: Iterable[_Point]) -> dict[str, Any]:
     inputs, outputs = mean(pair[0] for pair in pairs), mean(pair[1] for pair in pairs)
     stability = 1 - outputs / inputs if inputs and outputs is not None else None
     return {"stability": stability, "input_variance": inputs, "output_variance": outputs}
+
+
+def _flattered(points: Sequence[_Point]) -> Iterator[str]:
+    """Where a high score is not the agent's merit."""
+    if points and not any(point.reply.strip() for point in points):
+        yield "every reply is empty"
+    numbers: dict[tuple[str, bytes], set[str]] = {}
+    for point in points:
+        found = " ".join(sorted(re.findall(r"\d+", point.reply)))
+        numbers.setdefault((point.task, point.output.tobytes()), set()).add(found)
+    for task in dict.fromkeys(task for (task, _), own in numbers.items() if len(own) > 1):
+        yield f"replies to {task} differ in their numbers, which this embedder does not tell apart"
 
 
 def _variance(vectors: Sequence[NDArray[np.float64]]) -> float:
