@@ -35,6 +35,10 @@ def table(*rows, header="Distance,NLR,Return Type,Turns,Repetition,Order,Core"):
     return "\n".join([header, *rows])
 
 
+def test_a_trials_number_is_whole_though_pandas_wrote_it_with_a_point(score):
+    assert score("No,Distance,Return Type\n4.0,Far,Z0").trials[0].name == "trial 4"
+
+
 def test_the_protocols_worked_example_from_the_command_line():
     done = CliRunner().invoke(
         main, ["prt", "score", str(ROOT / "examples/evals/log.md"), "--json", "--check"]

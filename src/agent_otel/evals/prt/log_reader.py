@@ -47,7 +47,7 @@ def read_log(path: FilePath) -> tuple[list[LogRow], list[str]]:
     x_is_yes = not any(_word(row.cells.get("nlr", "")) in _TICKS or _flag(row) for row in trials)
     rows = []
     for number, row in enumerate(trials, 1):
-        no = plain(_bare(row.cells.get("no", "")), 20) or str(number)
+        no = plain(_bare(row.cells.get("no", "")).removesuffix(".0"), 20) or str(number)
         try:
             rows.append(_log_row(no, row, x_is_yes))
         except ValueError as error:
