@@ -74,9 +74,11 @@ def test_every_day_and_month_is_a_number_and_other_words_are_not():
         for day in (1, 2)
         for form in ("%A", "%B")
     ]
-    texts = [f"on {word}." for name in [*names, "12", "0f3a"] for word in (name, name[:3])]
+    texts = [f"on {word}." for name in [*names, "12", "0190a3f2"] for word in (name, name[:3])]
     assert len(set(word_bits(texts, 2048))) == 1
-    assert len(set(word_bits(["on 12.", "on may.", "on Mayor.", "on T1.", "on 1 kg.", "on 1月."], 2048))) == 6
+    assert (
+        len(set(word_bits(["on 12.", "on may.", "on Mayor.", "on 4WQ1.", "on 1 kg.", "on 1月."], 2048))) == 6
+    )
 
 
 @pytest.mark.parametrize(("length", "learned"), [(8, False), (25, False), (25, True)])

@@ -23,7 +23,7 @@ def halves(name, seed=0):
     tasks = sorted({record["task_id"] for record in records})
     rng = random.Random(seed)
     known = set(rng.sample(tasks, len(tasks) // 2))
-    rng.shuffle(records)
+    records = rng.sample(records, len(records))
     return [[record for record in records if (record["task_id"] in known) == side] for side in (True, False)]
 
 
@@ -62,8 +62,11 @@ def test_live_and_offline_give_the_same_windows():
     assert windows(events) == offline
 
 
-def test_a_hundred_conversations_in_lockstep_do_not_alarm():
-    known, unseen = halves("airline-trials/gpt-4o")
+@pytest.mark.parametrize("seed", [11, 13], ids=["repeated records", "repeated openings"])
+def test_a_hundred_conversations_in_lockstep_do_not_alarm(seed):
+    known, unseen = halves("airline-trials/gpt-4o", seed)
+    while sum(len(steps_of(record)) for record in known[:-1]) >= 1_000:
+        known.pop()
     with testing.capture(baseline=Baseline.fit(known), detectors=[]) as captured:
         play(unseen, lockstep=True)
     assert len(windows(captured.events)) > 20

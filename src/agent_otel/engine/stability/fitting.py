@@ -21,7 +21,7 @@ BLOCK = 50
 SHORT_BLOCK = 10
 MAX_COMPARED_BLOCKS = 200
 MIN_CORRELATION = 0.02
-MAX_TWINS = 4
+MAX_TWINS = 16
 """A block with more twins than this is a common case, such as a stock answer, and not a repeated task."""
 NARROW = 256
 SCRIPTED = 0.2

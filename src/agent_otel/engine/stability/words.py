@@ -4,6 +4,7 @@ A whole batch is tokenised and hashed at once in numpy, which is many times quic
 over words. Stored baselines depend on every detail here: a change needs a new format version.
 """
 
+import re
 import string
 from collections.abc import Sequence
 
@@ -33,6 +34,11 @@ _END = b"." + bytes(8)
 """Ends the last separator, and leaves room to read eight bytes there."""
 _NUMBER = 0
 """The word that every number is, since its digits are blanked."""
+_LONG_ID = re.compile(b"%c[%c%c]{7,}" % (_DIGIT, _DIGIT, _LETTER))
+"""Finds, among the classes of bytes, an id such as a ULID, whose first letters change as time passes.
+
+Short codes stay words, since they show which of a baseline's conversations are about the same record.
+"""
 _DAYS_AND_MONTHS = (
     "Monday Tuesday Wednesday Thursday Friday Saturday Sunday "
     "January February March April May June July August September October November December"
@@ -58,17 +64,23 @@ def word_matrix(texts: Sequence[str], size: int, *, habits: bool = False) -> NDA
     """One row of `size` bits, a power of two, for each text.
 
     A word is known by its first eight bytes. Punctuation counts as words, and all numbers as one word.
-    With `habits`, pairs of neighbouring words count too, and words that follow the clock do not.
+    With `habits`, pairs of neighbouring words count too, and days, months and long ids are numbers.
     """
     encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
     data = _SEPARATOR.join([b" ", *encoded, _END])
-    classes = np.frombuffer(data.translate(_CLASSES), np.uint8)
+    marked, blanked = data.translate(_CLASSES), data.translate(_BLANKED)
+    classes = np.frombuffer(marked, np.uint8)
+    if habits and (ids := [match.span() for match in _LONG_ID.finditer(marked)]):
+        classes, letters = classes.copy(), np.frombuffer(blanked, np.uint8).copy()
+        for start, end in ids:
+            classes[start:end], letters[start:end] = _DIGIT, 0
+        blanked = letters.tobytes()
     # A word runs to the start of the next. The spaces in between are blanked, so they add nothing.
     starts = ((classes[1:] != classes[:-1] & 0xFE) & (classes[1:] != _SPACE)).nonzero()[0]
-    eights = np.ndarray(len(data) - 8, "<u8", data.translate(_BLANKED), offset=1, strides=1)
+    eights = np.ndarray(len(data) - 8, "<u8", blanked, offset=1, strides=1)
     words = eights[starts[:-1]] & _FIRST_BYTES.take(starts[1:] - starts[:-1], mode="clip")
     if habits:
-        words = _timeless(words, classes.take(starts[:-1]), classes[1:].take(starts[:-1]))
+        words[_CALENDAR.take(_slots(words)) == words] = _NUMBER
     separators = words == _BETWEEN_TEXTS
     rows = (separators[:-1].cumsum() - 1) * size
     words += _MIX_AGAIN
@@ -83,21 +95,6 @@ def word_matrix(texts: Sequence[str], size: int, *, habits: bool = False) -> NDA
     else:
         matrix[(rows + columns)[~separators[:-1]]] = True
     return matrix.reshape(-1, size)
-
-
-def _timeless(
-    words: NDArray[np.uint64], before: NDArray[np.uint8], first: NDArray[np.uint8]
-) -> NDArray[np.uint64]:
-    """Makes numbers of days, months and ids such as ULIDs, whose letters change as time passes.
-
-    Takes the class of the byte before each word, and of its first.
-    """
-    words[_CALENDAR.take(_slots(words)) == words] = _NUMBER
-    in_number = (before == _DIGIT) & (first == _LETTER)
-    if not in_number.any():
-        return words
-    in_number[1:] |= in_number[:-1] & (before[1:] == _LETTER) & (first[1:] == _DIGIT)
-    return words.compress(~in_number)
 
 
 def word_bits(texts: Sequence[str], size: int) -> list[bytes]:
