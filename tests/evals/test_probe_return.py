@@ -152,7 +152,7 @@ def test_the_log_scores_as_the_run_did(tmp_path, suffix):
 def test_cells_stay_text(tmp_path):
     from markdown_it import MarkdownIt
 
-    replies = [*NASTY[:2], "1/2", "\t=cmd"]
+    replies = [*NASTY[:2], "1/2", "\t=cmd;=1"]
     result = minimal({probe.text: [reply] * 5 for probe, reply in zip(PROBES, replies, strict=True)})
     result.save(tmp_path / "log.csv")
     with (tmp_path / "log.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -162,6 +162,7 @@ def test_cells_stay_text(tmp_path):
         "Bridge Term", "Notes",
     ]  # fmt: skip
     assert [row[4][:3] for row in rows] == ["'=1", "'@x", "'1/", "'=c"]
+    assert rows[3][4] == "'=cmd;'=1"
     result.save(tmp_path / "log.md")
     page = MarkdownIt("commonmark").enable("table").render((tmp_path / "log.md").read_text(encoding="utf-8"))
     assert "<td>@x | &quot;b&quot; \\| &lt;script&gt; [a](b) " in page

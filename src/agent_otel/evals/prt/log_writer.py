@@ -17,6 +17,8 @@ _MARKUP = re.compile(r"[\\|`*_\[\]<>&~$]|(?<=\w):(?=//)|(?<=www)\.|@")
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # A formula, or what a spreadsheet would turn into a number, a date or a truth value.
 _NOT_TEXT = re.compile(rf"[\W\d]|(?:true|false)$|(?:{_MONTHS})[a-z]*\W*\d[\W\d]*$", re.IGNORECASE)
+# Where lists are separated by semicolons, Excel starts a cell at each, whatever the quotes.
+_FORMULA_AFTER_SEMICOLON = re.compile(r';(?=[ "]*[=+@-])')
 _COUNT = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
@@ -30,11 +32,13 @@ def as_csv(rows: Sequence[LogRow]) -> str:
     """With a BOM, without which Excel misreads UTF-8."""
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    for row in _table(rows):
-        writer.writerow(
-            f"'{cell}" if _NOT_TEXT.match(cell) and not _COUNT.fullmatch(cell) else cell for cell in row
-        )
+    writer.writerows(map(_kept_as_text, row) for row in _table(rows))
     return f"\ufeff{file.getvalue()}"
+
+
+def _kept_as_text(cell: str) -> str:
+    cell = _FORMULA_AFTER_SEMICOLON.sub(";'", cell)
+    return f"'{cell}" if _NOT_TEXT.match(cell) and not _COUNT.fullmatch(cell) else cell
 
 
 def _table(rows: Sequence[LogRow]) -> list[list[str]]:
