@@ -16,10 +16,15 @@ from agent_otel.offline.terminal_text import plain
 MAX_ROWS = 20
 MAX_MISHAPS = 10
 _TITLES = {"probe_return": "Probe-Return Test", "replay": "Replay suite"}
-_ACRONYMS = {"abw", "ad", "dpr", "nlr", "hys", "asi", "z0"}
+_ACRONYMS = {"ad", "dpr", "asi", "z0"}
 _LABELS = {
     "rate_low": "95% interval from",
     "rate_high": "95% interval to",
+    "abw": "Basin width (ABW)",
+    "ad": "Depth (AD)",
+    "dpr": "Order gap (DPR)",
+    "nlr": "Non-lexical (NLR)",
+    "hys": "Switching (HYS)",
     "non_lexical_return": "Non-lexical return",
 }
 _SHORT = {"recovery_rate": "Rate", "rate_low": "From", "rate_high": "To", "turns_to_recovery": "Turns"}
