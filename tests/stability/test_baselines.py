@@ -155,6 +155,7 @@ def test_a_wrong_version_label_is_named(version):
         (lambda text: text.replace('"format_version":1', '"format_version":2'), "upgrade agent-otel"),
         (lambda text: text.replace('"means":[[', '"means":[[NaN,', 1), "damaged at agent 'agent'.*means"),
         (lambda text: text.replace('"wording"', '"rhyme"'), "rhyme"),
+        (lambda text: text.replace('"find_order"', '"find_order "', 1), "a name .* was changed"),
     ],
 )
 def test_a_bad_file_is_refused_at_set_up(path, damage, told):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -34,7 +35,13 @@ def _norm_to_dict(norm: Norm) -> dict[str, Any]:
     if isinstance(norm, Distribution):
         data.update({name: getattr(norm, name) for name in _DISTRIBUTION_NUMBERS})
         data.update(labels=list(norm.encoding.labels), scale=_listed(norm.scale))
-    return data
+    return {**data, "names_checksum": _names_checksum(norm)}
+
+
+def _names_checksum(norm: Norm) -> int:
+    """An edited name is as valid as any other, and would match no turn and so alarm."""
+    labels = norm.encoding.labels if isinstance(norm, Distribution) else ()
+    return crc32("\0".join([*sorted(norm.cells.starts), *labels]).encode("utf-8", "surrogatepass"))
 
 
 def _listed(row: Matrix) -> list[float]:
@@ -52,6 +59,8 @@ def profile_from_dict(data: Any, *, of_workflow: bool) -> Profile:
     for name, norm in field_of(data, "features", dict).items():
         try:
             norms[name] = _norm_from_dict(name, norm)
+            if field_of(norm, "names_checksum", int) != _names_checksum(norms[name]):
+                raise ValueError('a name in "labels" or "cells" was changed; fit the baseline again')
         except ValueError as error:
             raise ValueError(f"feature {name!r}: {error}") from None
     untyped = data.get("untyped")
