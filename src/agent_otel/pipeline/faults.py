@@ -1,5 +1,6 @@
 """Logs a contained exception once, without its message, which may quote content."""
 
+import signal
 import sys
 import threading
 from pathlib import PurePath
@@ -8,8 +9,17 @@ from traceback import walk_tb
 from agent_otel.tracing.runtime import warn_once
 
 
+def is_from_signal_handler() -> bool:
+    """Whether the exception in hand is the application's, and merely landed in our code."""
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    handlers = [signal.getsignal(number) for number in signal.Signals]
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    return any(frame.f_code in codes for frame, _ in walk_tb(sys.exc_info()[2]))
+
+
 def is_deadline(control_flow: tuple[type[BaseException], ...]) -> bool:
-    """Whether the exception in hand is a signal handler's time-out that happened to land in our code."""
+    """Likewise by its name, for a time-out whose handler has taken itself away."""
     error = sys.exception()
     by_name = any(word in type(error).__name__ for word in ("Timeout", "TimeLimit"))
     return (

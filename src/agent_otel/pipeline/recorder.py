@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,7 +18,7 @@ from agent_otel.engine.core import NO_ADVICE, Advice, Engine
 from agent_otel.engine.events import ConversationState, Verdict
 from agent_otel.engine.stability.results import Reading, Record, Window
 from agent_otel.engine.turns import Place, ToolCall, Turn
-from agent_otel.pipeline.faults import is_deadline, log_fault
+from agent_otel.pipeline.faults import is_deadline, is_from_signal_handler, log_fault
 from agent_otel.pipeline.hooks import Event, Hooks
 from agent_otel.pipeline.instruments import Instruments
 from agent_otel.pipeline.ledger import Counted, Ledger, Reentered
@@ -54,6 +56,7 @@ class LiveRecorder:
         """These two see every turn and event, for tests and evaluations."""
         self.call_taker: Callable[[ToolCall, Span], bool] | None = None
         self.waiting_turn: Callable[[Hashable, str], Any] | None = None
+        self.abandoned: deque[Conversation] = deque()
         self.catch_up: Callable[[Hashable | None], None] | None = None
         """Delivers the turns still being assembled: those of one conversation, or with None all."""
         self.before_end: list[Callable[[Hashable], None]] = []
@@ -114,7 +117,7 @@ class LiveRecorder:
         if self.closed:
             conclude(None)
             return
-        ledger = self.ledger
+        ledger, advice = self.ledger, None
         try:
             advice = self._consult(turn, conversation, lane) if self._engine.runs_user_code else NO_ADVICE
             verdict, events = ledger.locked(
@@ -125,6 +128,8 @@ class LiveRecorder:
                 conclude(None)
             return
         except BaseException:
+            if advice is None:  # otherwise the ledger has released it
+                self.abandoned.append(conversation)
             conclude(None)
             raise
         conclude(verdict)
@@ -184,12 +189,16 @@ class LiveRecorder:
             warn_once(warning)
 
     def fault(self, where: str) -> None:
-        self.dropped("internal_error")
-        if self.settings.strict or is_deadline(self.control_flow):
+        if is_from_signal_handler() or is_deadline(self.control_flow):
             raise  # the exception that the caller is handling
+        self.dropped("internal_error")
+        if self.settings.strict:
+            raise
         log_fault(f"a fault of its own in {where}")
 
     def user_fault(self, reason: str) -> None:
+        if is_from_signal_handler():
+            raise
         self.dropped(reason)
         log_fault(reason)
 
@@ -199,6 +208,9 @@ class LiveRecorder:
     def do_chores(self) -> None:
         for chore in self.chores:
             chore()
+        with suppress(IndexError):
+            while True:
+                self.discard(self.abandoned.popleft())
         while self._settle(
             partial(self._engine.conversations.end_idle, self.clock(), SWEEP_BATCH), defer=False
         ):
@@ -228,6 +240,7 @@ class LiveRecorder:
         self.flush(timeout / 2)
         self._settle(partial(self._engine.conversations.end_all, "shutdown"))
         self.closed = True
+        self.chores.clear()  # the instruments keep this recorder, which must not keep their provider alive
         self.scoring.close(max(0.0, deadline - time.monotonic()))
         self._hooks.drain(deadline - time.monotonic())
         if self._worker is not None:

@@ -58,6 +58,8 @@ class ConversationScope(Scope):
     def succeed(self, result: object) -> None:
         was_open, context = self.open, self.context
         self.open, self.context = False, ENDED
+        if self.parent is not None:
+            self.forget_ended()
         if was_open and self.conversation.block is self and (recorder := recorder_in(context)):
             _contained(recorder, recorder.end_conversation, self.conversation.key)
 

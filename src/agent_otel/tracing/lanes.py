@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from agent_otel.tracing.turn_scope import TurnScope
 
 MAX_LANE_NAME = 200
+MAX_REMEMBERED = 2_000
+"""Past this, a long turn stops noting which lane each further task or thread had."""
 
 _thread = threading.local()
 _tasks: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
@@ -73,7 +75,9 @@ def claim_lane(turn: "TurnScope", holder: Scope, outer_lane: str) -> str:
             break
     if number > 1:
         claims["searched", first] = number + 1
-    holder.lanes[me] = holder.lanes[lane] = lane
+    holder.lanes[lane] = lane
+    if usual or len(holder.lanes) < MAX_REMEMBERED:
+        holder.lanes[me] = lane
     return lane
 
 

@@ -4,7 +4,7 @@
 # imported after a provider was built. Our exporters would import it that late.
 import concurrent.futures.thread  # noqa: F401
 import logging
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
@@ -35,6 +35,11 @@ class Recorder(Protocol):
     """Only an evaluation sets this: given a tool's name, what to call in its place."""
     waiting_turn: Callable[[Hashable, str], Any] | None
     """Given a conversation's key and a tool's name, the wrapped step that asked for the call."""
+    abandoned: deque[Conversation]
+    """One entry for each turn that began and will never be finished.
+
+    They are released later, since there may be no stack left to do it with now.
+    """
 
     def begin(
         self, key: Hashable, conversation_id: str | None, within: Conversation | None

@@ -65,6 +65,13 @@ class Scope:
         if current is self.context or self.encloses(current):
             attach(outer)
 
+    def forget_ended(self) -> None:
+        """Skips ended ancestors, or a relay of tasks that each start the next would keep them all alive."""
+        parent = self.parent
+        while parent is not None and not parent.open:
+            parent = parent.parent
+        self.parent = parent
+
     def encloses(self, context: Context) -> bool:
         scope = scope_in(context)
         while scope is not None and scope is not self:
@@ -80,6 +87,10 @@ def open_turn_in(context: Context) -> "TurnScope | None":
     """The innermost turn that has not ended."""
     scope = scope_in(context)
     turn = scope.turn if scope else None
+    return turn if turn is None or turn.open else open_turn_from(turn)
+
+
+def open_turn_from(turn: "TurnScope | None") -> "TurnScope | None":
     while turn is not None and not turn.open:
         turn = turn.outer_turn
     return turn

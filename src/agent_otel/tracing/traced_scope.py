@@ -95,8 +95,11 @@ class TracedScope(Scope):
         ended = self.recorder.clock()
         if self.lanes:
             release_lanes(self)
-        if (outer := timed(self.parent)) is not None:
-            outer.exclude(self.started, ended)
+        if (parent := self.parent) is not None:
+            if not parent.open:
+                self.forget_ended()
+            if (outer := timed(parent)) is not None:
+                outer.exclude(self.started, ended)
         if self._elsewhere:
             self._add_up()
         return ended, max(0.0, ended - self.started - self.excluded)

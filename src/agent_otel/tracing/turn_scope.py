@@ -18,7 +18,7 @@ from agent_otel.tracing.control_flow import Flow, flow_of
 from agent_otel.tracing.handles import TurnHandle
 from agent_otel.tracing.lanes import claim_lane, free_lane, implied_conversation
 from agent_otel.tracing.runtime import Recorder
-from agent_otel.tracing.scopes import ConversationRef, open_turn_in, scope_in
+from agent_otel.tracing.scopes import ConversationRef, open_turn_from, open_turn_in, scope_in
 from agent_otel.tracing.traced_scope import Pause, TracedScope, timed
 
 MAX_CALLS = 1000
@@ -66,6 +66,7 @@ class TurnScope(TracedScope, TurnHandle):
         inputs: Callable[[], Mapping[str, object]] | None = None,
     ) -> "TurnScope | None":
         """Starts a turn under `context`. The caller runs the body in `scope.context`."""
+        live = None
         try:
             parent = scope_in(context)
             conversation = conversation or (parent and parent.conversation) or implied_conversation(context)
@@ -74,7 +75,11 @@ class TurnScope(TracedScope, TurnHandle):
                 outer = None
             live = recorder.begin(conversation.key, conversation.id, outer._live if outer else None)
             return cls(recorder, context, spec, conversation, outer, live, inputs) if live else None
-        except Exception:
+        except BaseException as fault:
+            if live is not None:
+                recorder.abandoned.append(live)
+            if not isinstance(fault, Exception):
+                raise
             recorder.fault("starting a turn")
             return None
 
@@ -88,9 +93,8 @@ class TurnScope(TracedScope, TurnHandle):
         live: Conversation,
         inputs: Callable[[], Mapping[str, object]] | None,
     ) -> None:
-        # A chain of tasks that each start the next must not keep all its finished turns alive.
         parent = scope_in(context)
-        TracedScope.__init__(self, recorder, parent if parent is None or parent.open else timed(parent))
+        TracedScope.__init__(self, recorder, parent)
         self.conversation, self.turn, self.outer_turn = conversation, self, outer
         self.agent: str = spec.agent or recorder.service_name
         self.workflow: str | None = spec.workflow or (outer.workflow if outer else None)
@@ -278,9 +282,18 @@ class TurnScope(TracedScope, TurnHandle):
             )
             recorder.finish(record, self._live, self.lane, self.context, self._conclude)
             block = self.conversation.block
-            if block is not None and not block.open and self.outer_turn is None:
-                recorder.end_conversation(self.conversation.key)  # a generator outlived its anonymous block
-        except Exception:
+            if self.outer_turn is None:
+                if block is not None and not block.open:  # a generator outlived its anonymous block
+                    recorder.end_conversation(self.conversation.key)
+            elif not self.outer_turn.open:  # a relay of tasks must not keep all its turns alive
+                self.outer_turn.turn = self.outer_turn.outer_turn = open_turn_from(self.outer_turn)
+        except BaseException as fault:
+            if self._record is None:
+                recorder.abandoned.append(self._live)
+                self.open = False
+                self._end_span()
+            if not isinstance(fault, Exception):
+                raise
             recorder.fault("finishing a turn")
 
     def _conclude(self, verdict: Verdict | None) -> None:

@@ -46,14 +46,14 @@ def _wrap_function(function: Callable[..., Any], begin: Begin) -> Callable[..., 
         recorder = recorder_in(outer)
         if recorder is None or (scope := begin(recorder, outer, args, kwargs)) is None:
             return function(*args, **kwargs)
-        attach(scope.context)
-        try:
+        try:  # it covers both `attach` calls, since an interrupt can land in either
+            attach(scope.context)
             result = (scope.stand_in or function)(*args, **kwargs)
+            attach(outer)
         except BaseException as error:
             attach(outer)
             scope.fail(error)
             raise
-        attach(outer)
         if type(result) is CoroutineType:  # an async function behind a plain wrapper
             return _follow(result, scope)
         scope.succeed(result)
