@@ -26,7 +26,7 @@ class Reentered(Exception):
 
 
 class Ledger:
-    """Call its methods through `locked`, except the three that only read."""
+    """Call its methods through `locked`, except those that only read."""
 
     def __init__(self, engine: Engine, counts: Counts, clock: Callable[[], float]) -> None:
         self._engine, self._counts, self._clock = engine, counts, clock
@@ -100,6 +100,9 @@ class Ledger:
         if turn.workflow is not None and self._counts.workflows[turn.workflow] == OVERFLOW:
             return turn._replace(workflow=None)
         return turn
+
+    def has_turns(self) -> bool:
+        return bool(self._known_agents)
 
     def open_episodes(self) -> Mapping[str, Sequence[int]]:
         """For each known agent, the length in turns of each open episode."""

@@ -1,6 +1,5 @@
 """`configure`, `flush` and `shutdown`."""
 
-import atexit
 import os
 import threading
 import time
@@ -12,12 +11,13 @@ from opentelemetry.sdk.metrics.export import MetricReader
 
 from agent_otel.engine.checks import check_name
 from agent_otel.pipeline import providers
+from agent_otel.pipeline.at_exit import AtExit
 from agent_otel.pipeline.faults import log_fault
+from agent_otel.pipeline.flushing import Flusher
 from agent_otel.pipeline.options import Options, sdk_is_disabled, settle
-from agent_otel.pipeline.processor import StabilityProcessor, check_providers
+from agent_otel.pipeline.processor import StabilityProcessor, active_processor, check_providers
 from agent_otel.pipeline.recorder import LiveRecorder
 from agent_otel.pipeline.sampler import warn_if_sampling
-from agent_otel.pipeline.worker import Worker
 from agent_otel.tracing.runtime import Recorder, process, warn_once
 
 EXIT_SECONDS = 3.0
@@ -51,7 +51,7 @@ class Installation:
                 stop()
             raise
         self._watched = [self._tracing]
-        self._start_workers()
+        self.flusher = Flusher()
         if service_name is not None:
             self.processor._recorder.rename_service(service_name)
         if self._own_metrics is not None:
@@ -64,10 +64,7 @@ class Installation:
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         settled = self.processor.force_flush(int(timeout * 500))
-        flushes = [
-            getattr(provider, "force_flush", lambda: None) for provider in (self._tracing, self._metrics())
-        ]
-        return self._run(flushes, deadline) and settled
+        return self.flusher.flush((self._tracing, self._metrics()), deadline) and settled
 
     def shutdown(self, timeout: float) -> bool:
         """Joined providers are flushed and left running."""
@@ -75,14 +72,13 @@ class Installation:
         self.processor._close(timeout / 2)
         if self._own_tracing is not None:
             self._own_tracing.take_back()
+        for provider in self._watched:
+            self._detach(provider)
         steps = [
-            getattr(self._tracing, "shutdown" if self._own_tracing else "force_flush", lambda: None),
-            getattr(self._metrics(), "shutdown" if self._own_metrics else "force_flush", lambda: None),
+            (self._tracing, "shutdown" if self._own_tracing else "force_flush"),
+            (self._metrics(), "shutdown" if self._own_metrics else "force_flush"),
         ]
-        done = self._run(steps, deadline)
-        for worker in self._workers:
-            worker.stop()
-        return done
+        return self.flusher.finish(steps, deadline)
 
     def _metrics(self) -> Any:
         return self._own_metrics.current if self._own_metrics else self._joined_metrics
@@ -91,20 +87,16 @@ class Installation:
         own = self._own_tracing, self._own_metrics and self._own_metrics.current
         return [provider.shutdown for provider in own if provider]
 
-    def _start_workers(self) -> None:
-        self._workers = Worker("traces"), Worker("metrics")
-
-    def _run(self, steps: Sequence[Callable[[], object]], deadline: float) -> bool:
-        """The exporters retry for longer than any time-out that we pass, so they wait on other threads."""
-        for worker, step in zip(self._workers, steps, strict=True):
-            worker.submit(step)
-        drained = [worker.drain(deadline - time.monotonic()) for worker in self._workers]
-        return all(drained)
-
     def _attach(self, provider: Any) -> None:
         if hasattr(provider, "add_span_processor"):
             provider.add_span_processor(self.processor)
             warn_if_sampling(provider)
+
+    def _detach(self, provider: Any) -> None:
+        """The SDK has no call for this. Left there, each set-up's processor would slow every later span."""
+        holder: Any = getattr(provider, "_active_span_processor", None)
+        if isinstance(held := getattr(holder, "_span_processors", None), tuple):
+            holder._span_processors = tuple(each for each in held if each is not self.processor)
 
     def _join_late_provider(self) -> None:
         provider = _global(trace.get_tracer_provider())
@@ -118,6 +110,8 @@ class _State:
         self.lock = threading.RLock()
         self.installation: Installation | None = None
         self.adopted: StabilityProcessor | None = None
+        self.flusher: Flusher | None = None
+        """For the providers of a processor that `configure` did not make."""
 
 
 _state = _State()
@@ -160,11 +154,11 @@ def install(
     with _state.lock:
         if _keeps_earlier_set_up((service_name, tracer_provider, meter_provider, options)):
             return
-        shutdown()
+        _stop(10.0)
         _state.installation = Installation(
             service_name, tracer_provider, meter_provider, options, further_readers
         )
-        _run_at_exit()
+        _exit.arm()
 
 
 def _keeps_earlier_set_up(arguments: tuple[Any, ...]) -> bool:
@@ -187,18 +181,45 @@ def flush(timeout: float = 10.0) -> bool:
     """
     if (installation := _state.installation) is not None:
         return installation.flush(timeout)
-    return not isinstance(recorder := process.recorder, LiveRecorder) or recorder.flush(timeout)
+    if not isinstance(recorder := process.recorder, LiveRecorder):
+        return True
+    deadline = time.monotonic() + timeout
+    settled = recorder.flush(timeout / 2)
+    return _flush_providers_of(active_processor(), deadline) and settled
 
 
 def shutdown(timeout: float = 10.0) -> bool:
     """Closes open episodes as `unknown`, exports what is left and stops. It also runs at exit."""
+    deadline, processor = time.monotonic() + timeout, None if _state.installation else active_processor()
+    done = _stop(timeout)
+    flushed = _flush_providers_of(processor, deadline)
+    flusher, _state.flusher = _state.flusher, None
+    if flusher is not None:
+        flusher.stop()
+    return flushed and done
+
+
+def _stop(timeout: float) -> bool:
     with _state.lock:
         installation, _state.installation, _state.adopted = _state.installation, None, None
         recorder, process.recorder, process.adopt, process.on_replaced = process.recorder, None, None, None
     done = installation is None or installation.shutdown(timeout)
     if isinstance(recorder, LiveRecorder):
-        recorder.close(timeout)
+        recorder.close(timeout / 2)
     return done
+
+
+def _flush_providers_of(processor: StabilityProcessor | None, deadline: float) -> bool:
+    if processor is None:
+        return True
+    tracing, metering = processor._providers
+    # A stand-in passes everything on to the global provider, which may have been set since.
+    both = _global(tracing) or trace.get_tracer_provider(), _global(metering) or metrics.get_meter_provider()
+    try:
+        _state.flusher = _state.flusher or Flusher()
+    except RuntimeError:  # no thread starts at exit, when the providers flush themselves
+        return False
+    return _state.flusher.flush(both, deadline)
 
 
 def configured_metrics() -> tuple[metrics.MeterProvider | None, bool]:
@@ -216,7 +237,7 @@ def adopt() -> Recorder | None:
             try:
                 _state.adopted = StabilityProcessor()
                 process.on_replaced = _retire_adopted
-                _run_at_exit()
+                _exit.arm()
             except Exception as error:  # a wrong variable, met at run time
                 warn_once(f"it is off, because {error}")
         return process.recorder
@@ -234,23 +255,35 @@ def _global(provider: Any) -> Any:
     return None if stand_in else provider
 
 
-def _run_at_exit() -> None:
-    # Registered last so that it runs first, while the application's providers still work.
-    atexit.unregister(_at_exit)
-    atexit.register(_at_exit)
-
-
 def _at_exit() -> None:
     try:
-        shutdown(EXIT_SECONDS)
+        _stop(EXIT_SECONDS)
     except Exception:
         log_fault("a fault at exit")
 
 
+def _at_child_exit() -> None:
+    recorder = process.recorder
+    # The application's meter provider holds the parent's totals, which an idle child should not send.
+    if not isinstance(recorder, LiveRecorder) or not (recorder.ledger.has_turns() or configured_metrics()[1]):
+        return
+    # `multiprocessing` waits for the child's other threads only after this, and they may still take turns.
+    busy = any(
+        not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()
+    )
+    try:
+        (flush if busy else shutdown)(EXIT_SECONDS)
+    except Exception:
+        log_fault("a fault at exit")
+
+
+_exit = AtExit(_at_exit, _at_child_exit)
+
+
 def _after_fork() -> None:
-    _state.lock = threading.RLock()
+    _state.lock, _state.flusher = threading.RLock(), None
     if _state.installation is not None:
-        _state.installation._start_workers()
+        _state.installation.flusher = Flusher()
 
 
 if hasattr(os, "register_at_fork"):

@@ -48,11 +48,13 @@ class StabilityProcessor(SpanProcessor):
         self._own_scope: object = object()
         """The instrumentation scope of our latest span. Comparing it is quicker than reading its name."""
         tracer_provider = tracer_provider or trace.get_tracer_provider()
+        meter_provider = meter_provider or metrics.get_meter_provider()
+        self._providers = tracer_provider, meter_provider
         self._use(
             LiveRecorder(
                 settings,
                 tracer_provider.get_tracer(SCOPE_NAME, __version__),
-                instruments_for(meter_provider or metrics.get_meter_provider()),
+                instruments_for(meter_provider),
                 _service_name(tracer_provider),
                 process_hooks,
             )
@@ -147,6 +149,11 @@ def _service_name(provider: Any) -> str:
 
 
 _live: WeakSet[StabilityProcessor] = WeakSet()
+
+
+def active_processor() -> StabilityProcessor | None:
+    """The one to which the decorators hand their turns."""
+    return next((each for each in list(_live) if each._recorder is process.recorder), None)
 
 
 def _after_fork() -> None:

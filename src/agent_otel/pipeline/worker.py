@@ -31,6 +31,8 @@ class Worker:
         """Waits for what has been submitted so far."""
         if self._stopped or threading.current_thread() is self._thread:
             return True
+        if self._queue.qsize() >= 2 * MAX_QUEUED:  # stuck, and each earlier wait has left its marker
+            return False
         done = threading.Event()
         self._queue.put(done.set)
         return done.wait(max(0.0, timeout))
