@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from agent_otel.engine.detectors.plan import Detector, Plan
 from agent_otel.engine.episodes import EpisodeSettings
+from agent_otel.engine.stability.baseline import Profiles
 from agent_otel.engine.stability.settings import StabilitySettings
 from agent_otel.tracing.content_gate import capture_is_on
 
@@ -16,7 +17,7 @@ _Settings = TypeVar("_Settings", EpisodeSettings, StabilitySettings)
 class Options(TypedDict, total=False):
     """The keywords that `configure`, `StabilityProcessor` and `testing.capture` share."""
 
-    baseline: Any
+    baseline: Profiles | str | os.PathLike[str] | None
     """A `Baseline` or the path of one. Without it, one is learned from each agent's first turns."""
     detectors: Iterable[Detector] | None
     """Replaces `DEFAULT_DETECTORS`: signal names, tuned detectors or callables."""
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
 
 
 class Settings(NamedTuple):
-    baseline: Any
+    baseline: Profiles | str | os.PathLike[str] | None
     detectors: tuple[Detector, ...] | None
     episodes: EpisodeSettings
     stability: StabilitySettings
