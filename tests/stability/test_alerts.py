@@ -5,6 +5,7 @@ import pytest
 import agent_otel
 from agent_otel import StabilitySettings, testing
 from agent_otel.engine.stability.alarms import Alarms
+from agent_otel.pipeline.record_spans import span_attributes
 
 from support.desk import FLORID, Desk, alarms, alerts, chat_log, serve, windows
 
@@ -91,7 +92,7 @@ def test_alerts_and_the_windows_after_them_become_spans(incident):
 
 def test_no_record_holds_content(incident):
     records = [it for it in incident.events if not isinstance(it, agent_otel.EpisodeEvent)]
-    told = json.dumps([[record.to_dict(), record.attributes()] for record in records])
+    told = json.dumps([[record.to_dict(), span_attributes(record)] for record in records])
     assert not [word for word in ("secret", "patron", "brief") if word in told]
 
 

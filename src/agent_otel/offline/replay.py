@@ -10,9 +10,8 @@ from agent_otel.engine.core import NO_ADVICE, Engine
 from agent_otel.engine.detectors.plan import Detector
 from agent_otel.engine.episodes import EpisodeSettings
 from agent_otel.engine.events import EpisodeEvent, Verdict
-from agent_otel.engine.turns import Place, Turn, build
+from agent_otel.engine.turns import Turn, build
 from agent_otel.offline.items import End, Step
-from agent_otel.offline.sources import Source, read
 
 
 class Judged(NamedTuple):
@@ -53,10 +52,3 @@ class Replay:
         if engine.runs_user_code:
             advice = engine.consult(turn, engine.history(turn, conversation, lane), conversation, lane)
         return engine.observe(turn, conversation, lane, advice)
-
-
-def placed_turns(source: Source) -> Iterator[tuple[Turn, Place]]:
-    """Each turn of a source, with where it fell in its conversation."""
-    for item in Replay((), None).run(read(source)):
-        if isinstance(item, Judged):
-            yield item.turn, item.verdict.place

@@ -23,6 +23,7 @@ from agent_otel.pipeline.hooks import Event, Hooks
 from agent_otel.pipeline.instruments import Instruments
 from agent_otel.pipeline.ledger import Counted, Ledger, Reentered
 from agent_otel.pipeline.options import Settings
+from agent_otel.pipeline.record_spans import write_span
 from agent_otel.pipeline.scoring import Scoring
 from agent_otel.pipeline.worker import Worker
 from agent_otel.tracing.runtime import warn_once
@@ -309,8 +310,7 @@ class LiveRecorder:
             self._successor._announce(record)
             return
         if not isinstance(record, Window) or record.follows_alert:
-            name = f"{record.span_name} {record.agent or record.workflow}"
-            self.tracer.start_span(name, Context(), attributes=record.attributes()).end()
+            write_span(self.tracer, record)
         self._tell(record)
 
     def _tell(self, event: Event) -> None:

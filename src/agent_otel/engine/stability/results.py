@@ -12,8 +12,6 @@ PROVISIONAL = "provisional"
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class _Record:
-    span_name: ClassVar[str]
-
     agent: str | None
     """None if the record is about a workflow."""
     workflow: str | None
@@ -27,25 +25,6 @@ class _Record:
         """Plain data, ready for JSON."""
         return {spec.name: _plain(getattr(self, spec.name)) for spec in fields(self)}
 
-    def attributes(self) -> dict[str, Any]:
-        """The record as flat span attributes."""
-        flat = {}
-        for name, value in self.to_dict().items():
-            key = _CONVENTIONAL.get(name, f"agent_otel.stability.{name}")
-            if isinstance(value, dict):
-                flat.update({f"{key}.{part}": item for part, item in value.items()})
-            elif value is not None:
-                flat[key] = value
-        return flat
-
-
-_CONVENTIONAL = {
-    "agent": "gen_ai.agent.name",
-    "workflow": "gen_ai.workflow.name",
-    # Not `gen_ai.conversation.id`: a window spans many conversations, and only ends in this one.
-    "conversation": "agent_otel.stability.last_conversation",
-}
-
 
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
@@ -57,7 +36,6 @@ def _plain(value: object) -> object:
 class Window(_Record):
     """The scores of one window of turns. 1 is as the baseline, and 0 is far from it."""
 
-    span_name: ClassVar[str] = "stability_window"
     kind: ClassVar[Literal["window"]] = "window"
 
     asi: float
@@ -97,8 +75,6 @@ class _Notice(_Record):
 class Alert(_Notice):
     """A score has stayed below its threshold. It is raised once, until it has been `Cleared`."""
 
-    span_name: ClassVar[str] = "stability_alert"
-
     moved: Mapping[str, str] = field(default_factory=dict)
     """How each dimension that scored low has changed, worst first."""
     by_age: Mapping[str, float] = field(default_factory=dict)
@@ -109,14 +85,11 @@ class Alert(_Notice):
 class Cleared(_Notice):
     """The score behind an earlier `Alert` has come back and stayed back."""
 
-    span_name: ClassVar[str] = "stability_cleared"
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Learned(_Record):
     """A provisional baseline was learned, or extended to later positions than it had seen."""
 
-    span_name: ClassVar[str] = "stability_learned"
     kind: ClassVar[Literal["learned"]] = "learned"
 
     reason: str

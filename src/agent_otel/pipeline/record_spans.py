@@ -1,0 +1,38 @@
+"""The index's records as spans."""
+
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Tracer
+
+from agent_otel.engine.stability.results import Alert, Cleared, Learned, Record, Window
+from agent_otel.tracing import attributes
+
+_OPERATIONS = {
+    Window: "stability_window",
+    Alert: "stability_alert",
+    Cleared: "stability_cleared",
+    Learned: "stability_learned",
+}
+_KEYS = {
+    "agent": attributes.AGENT,
+    "workflow": attributes.WORKFLOW,
+    # Not `gen_ai.conversation.id`: a window spans many conversations, and only ends in this one.
+    "conversation": "agent_otel.stability.last_conversation",
+}
+
+
+def write_span(tracer: Tracer, record: Record) -> None:
+    name = f"{_OPERATIONS[type(record)]} {record.agent or record.workflow}"
+    tracer.start_span(name, Context(), attributes=span_attributes(record)).end()
+
+
+def span_attributes(record: Record) -> dict[str, Any]:
+    flat = {}
+    for name, value in record.to_dict().items():
+        key = _KEYS.get(name, f"agent_otel.stability.{name}")
+        if isinstance(value, dict):
+            flat.update({f"{key}.{part}": item for part, item in value.items()})
+        elif value is not None:
+            flat[key] = value
+    return flat
