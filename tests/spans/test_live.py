@@ -497,3 +497,32 @@ def test_a_tool_that_ends_the_conversation_stays_in_its_turn(app):
         with app.tool("hang_up"):
             agent_otel.end_conversation("c")
     assert app.counts() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("framework", "clients"),
+    [
+        # The second is the nearer to the first model span, and the only one inside the second.
+        ("openinference.instrumentation.langchain", [(2_000, 10_000), (4_000, 50_000)]),
+        ("framework", [(4_000, 50_000)]),
+    ],
+)
+def test_concurrent_responses_that_a_client_reports_too_count_once_each(app, framework, clients):
+    def start(name, scope, at, parent, attributes):
+        tracer = app.tracer_provider.get_tracer(scope)
+        return tracer.start_span(name, set_span_in_context(parent), attributes=attributes, start_time=at)
+
+    now, client = time.time_ns(), "opentelemetry.instrumentation.genai.openai"
+    answer = {OPERATION: "chat", "gen_ai.response.finish_reasons": ["stop"]}
+    with app.span("batch", {}) as batch:
+        named = [{OPERATION: "invoke_agent", "gen_ai.conversation.id": name} for name in "ab"]
+        runs = [start("agent", framework, now, batch, each) for each in named]
+        for started, ended in clients:
+            start("chat", client, now + started * 1000, batch, answer).end(now + ended * 1000)
+        for run, (started, ended) in zip(runs, ((1_000, 60_000), (3_000, 70_000)), strict=True):
+            start("chat", framework, now + started * 1000, run, answer).end(now + ended * 1000)
+        for run in runs:
+            run.end(now + 80_000_000)
+
+    assert app.counts() == app.offline_counts() == [2, 0, 0]
+    assert sorted(turn.conversation for turn in app.turns) == ["a", "b"]

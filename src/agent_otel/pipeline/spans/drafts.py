@@ -41,6 +41,7 @@ class Draft:
     parked: bool = False
     """No running span holds it open. It waits for a resumed run or for the next request."""
     done: bool = False
+    merged_scopes: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -110,12 +111,14 @@ class Draft:
             return False
         if lineage.in_agent and self.lineage.in_agent and lineage.agent != self.lineage.agent:
             return False  # parallel agents, on different providers
+        if span.scope in self.merged_scopes:
+            return False  # that instrumentation has reported this response already
         if mine.id is not None and response.id is not None:
             return mine.id == response.id and span.scope != self.span.scope
         return span.scope != self.span.scope and not mine.contradicts(response)
 
     def merge(self, span: Fact, response: Response, lineage: Lineage) -> None:
-        mine = self.response
+        mine, self.merged_scopes = self.response, tuple({*self.merged_scopes, span.scope})
         if self.error is not None and span.error is None:
             self.span, self.error, mine = span, None, response
         self.response = Response._make(own or other for own, other in zip(mine, response, strict=True))

@@ -61,7 +61,8 @@ class Echoes:
             if model.started <= client.started and client.ended <= model.ended and _agree(model, client)
         ]
         if inside:
-            client = max(inside, key=lambda client: (_same_id(model, client), -_apart(model, client)))
+            # The earliest, since a later one may be the only one inside a model span that has yet to end.
+            client = max(inside, key=lambda client: (_same_id(model, client), -client.started))
             self._clients.remove(client)
             client.kind = Kind.OTHER
 
