@@ -9,11 +9,14 @@ import pytest
 import wrapt
 from drivers import DRIVERS, INSTALLED
 from openai._base_client import SyncAPIClient
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.trace import TracerProvider
 from scenarios import BASIC_TURNS, outline, run_basic, weather
 
 import agent_otel
 from agent_otel.integrations.seams import Seam
 from agent_otel.integrations.switches import FRAMEWORKS
+from agent_otel.integrations.zero_code import Instrumentor
 from agent_otel.tracing.runtime import process
 
 from support.paths import ROOT
@@ -170,3 +173,24 @@ def test_zero_code_start(tmp_path, monkeypatch, frameworks, turns):
         assert {point.labels["signal"] for point in receiver.points() if point.name == "signals"} == {
             "tool_error"
         }
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "warning", "wrapped"),
+    [
+        ("AGENT_OTEL_FRAMEWORKS", "lanchain,openai", "unknown framework 'lanchain'", {"openai"}),
+        ("AGENT_OTEL_FRAMEWORKS", "{missing},openai", "is not installed. Run `pip install", {"openai"}),
+        ("AGENT_OTEL_DETECTORS", "tool_eror", "nothing is measured: ", set()),
+    ],
+)
+def test_zero_code_start_warns_of_a_bad_setting(monkeypatch, caplog, variable, value, warning, wrapped):
+    missing = next(framework.name for framework in FRAMEWORKS if framework.name not in INSTALLED)
+    monkeypatch.setenv(variable, value.format(missing=missing))
+
+    Instrumentor().instrument(
+        tracer_provider=TracerProvider(shutdown_on_exit=False),
+        meter_provider=MeterProvider(shutdown_on_exit=False),
+    )
+
+    assert [warning in each for each in warnings(caplog)] == [True]
+    assert process.wrapped == wrapped

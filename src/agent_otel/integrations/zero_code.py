@@ -5,6 +5,7 @@ from typing import Any
 
 from agent_otel.integrations.switches import instrument, uninstrument
 from agent_otel.pipeline.lifecycle import configure
+from agent_otel.tracing.runtime import warn_once
 
 
 class Instrumentor:
@@ -14,13 +15,23 @@ class Instrumentor:
         return ()
 
     def instrument(self, **providers: Any) -> None:
-        configure(
-            tracer_provider=providers.get("tracer_provider"), meter_provider=providers.get("meter_provider")
-        )
+        """Warns of bad settings. The launcher would hide the error, or skip the other instrumentors."""
         try:
-            instrument(*os.environ.get("AGENT_OTEL_FRAMEWORKS", "").replace(",", " ").split())
-        except ValueError as error:
-            raise ValueError(f"AGENT_OTEL_FRAMEWORKS: {error}") from None
+            configure(
+                tracer_provider=providers.get("tracer_provider"),
+                meter_provider=providers.get("meter_provider"),
+            )
+        except Exception as error:
+            warn_once(f"nothing is measured: {error}")
+            return
+        names = os.environ.get("AGENT_OTEL_FRAMEWORKS", "").replace(",", " ").split()
+        if not names:
+            instrument()
+        for name in names:
+            try:
+                instrument(name)
+            except (ValueError, ModuleNotFoundError) as error:
+                warn_once(f"AGENT_OTEL_FRAMEWORKS: {error}")
 
     def uninstrument(self, **_: Any) -> None:
         uninstrument()
