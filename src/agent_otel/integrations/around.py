@@ -6,10 +6,11 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from opentelemetry.context import Context, attach, get_current
 
+from agent_otel.integrations.followed import Followed
 from agent_otel.integrations.seams import Wrapper
 from agent_otel.tracing.runtime import Recorder, recorder_in
 from agent_otel.tracing.scopes import Scope
-from agent_otel.tracing.wrappers import _awaited, _drive, _drive_async
+from agent_otel.tracing.wrappers import _awaited, _drive
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -123,4 +124,4 @@ def around_generator(begin: Begin, drive: Callable[..., Any] = _drive) -> Wrappe
 
 
 def around_async_generator(begin: Begin) -> Wrapper:
-    return around_generator(begin, _drive_async)
+    return around_generator(begin, lambda stream, start, *_: Followed(stream, start))
