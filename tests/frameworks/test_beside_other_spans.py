@@ -6,12 +6,13 @@ from importlib import import_module
 import pytest
 from drivers import DRIVERS
 from opentelemetry import trace
+from opentelemetry.context import get_current
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from scenarios import run_basic, weather
+from scenarios import RETRY, run_basic, weather
 
 import agent_otel
 from agent_otel.pipeline.readback import read_points, total
@@ -52,6 +53,9 @@ class Application:
         agent_otel.configure(tracer_provider=self.provider, meter_provider=metrics)
         self.native_tracing = nullcontext
 
+    def switch_on(self, instrumentor):
+        instrumentor.instrument(tracer_provider=self.provider, disable_openai_trace_export=True)
+
     def counts(self):
         agent_otel.end_conversation("conv-123")
         agent_otel.flush()
@@ -72,7 +76,8 @@ def traced(request, model):
     kind = DRIVERS[driver]()
     for module, _, name in (name.partition(":") for name in names):
         instrumentors.append(getattr(pytest.importorskip(module), name)())
-        instrumentors[-1].instrument(tracer_provider=application.provider, disable_openai_trace_export=True)
+        application.switch_on(instrumentors[-1])
+    application.instrumentors = instrumentors
     if driver == "openai_agents":
         import_module("agents").set_tracing_disabled(False)
     if driver == "crewai":
@@ -120,6 +125,29 @@ def test_the_basic_scenario_counts_once(traced, model, reach):
     assert len(application.foreign_spans()) >= 5
 
 
+@pytest.mark.parametrize("mode", ["sync", "stream"])
+def test_so_it_does_if_ours_comes_first_or_theirs_is_undone(traced, model, mode):
+    kind, application = traced
+    if not application.instrumentors:
+        pytest.skip("its spans need no instrumentor")
+    for instrumentor in reversed(application.instrumentors):
+        instrumentor.uninstrument()
+    agent_otel.instrument()
+    for instrumentor in application.instrumentors:
+        application.switch_on(instrumentor)
+
+    run_basic(kind(model, [agent_otel.tool(weather("Paris"))]), mode)
+    assert application.counts() == (5, 3, 1, 1, 0)
+    assert not get_current()
+
+    while application.instrumentors:
+        application.instrumentors.pop().uninstrument()
+    agent_otel.instrument()
+
+    run_basic(kind(model, [weather("Paris")]), mode)
+    assert application.counts() == (10, 6, 2, 2, 0)
+
+
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_so_it_does_with_our_decorator(traced, model, mode):
     kind, application = traced
@@ -150,3 +178,30 @@ def test_their_spans_count_again_once_we_are_undone(traced, model):
         run_basic(kind(model, [weather("Paris")]))
 
     assert application.counts()[0] == 5
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+async def test_our_context_does_not_leak_through_a_wrapper_around_ours(model, mode):
+    theirs = pytest.importorskip(f"{GENAI}.langchain").LangChainInstrumentor()
+    from drivers.on_langchain import CreateAgent, said, thread, tool
+
+    application = Application()
+    agent_otel.instrument("langchain")
+    application.switch_on(theirs)
+    model.script(*RETRY)
+    graph, lone = CreateAgent(model, [weather("Paris")]).target, tool(weather())
+    question = said("?"), thread("conv-123")
+    try:
+        if mode == "sync":
+            seen = [get_current() for _ in graph.stream(*question)]
+        else:
+            seen = [get_current() async for _ in graph.astream(*question)]
+        assert not any([*seen, get_current()])
+        with agent_otel.conversation("conv-123"), agent_otel.turn():
+            inside = dict(get_current())
+            lone.invoke("Rome") if mode == "sync" else await lone.ainvoke("Rome")
+            assert get_current() == inside
+    finally:
+        theirs.uninstrument()
+
+    assert application.counts() == (4, 3, 1, 1, 0)

@@ -1,5 +1,7 @@
 import asyncio
+import inspect
 import json
+import pickle
 
 import pytest
 from opentelemetry.context import attach, detach, get_current
@@ -20,6 +22,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -287,3 +290,30 @@ def test_a_batch_runs_its_conversations_on_threads(model, captured):
         ("p", 1),
         ("r", 1),
     ]
+
+
+def test_a_config_can_still_be_pickled():
+    def send(_, config):
+        return pickle.loads(pickle.dumps(config))["callbacks"].handlers == config["callbacks"].handlers
+
+    assert RunnableLambda(send).invoke(None)
+
+
+@pytest.mark.parametrize("how", ["closed", "dropped"])
+async def test_an_async_stream_is_recorded_as_soon_as_it_is_given_up(model, captured, how):
+    model.script(PARIS, say("Sunny."))
+    stream = CreateAgent(model, [weather()]).target.astream(said("?"), thread("c"))
+    assert inspect.isasyncgen(stream)
+    async for update in stream:
+        assert not get_current()
+        if "tools" in update:
+            break
+
+    if how == "closed":
+        await stream.aclose()
+        assert await anext(stream, None) is None
+    else:
+        del stream
+
+    assert outline(captured) == [(("get_weather",), 0)]
+    assert not captured.events

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -26,6 +27,7 @@ from agent_otel.integrations.around import (
     contained,
 )
 from agent_otel.integrations.calls import Call
+from agent_otel.integrations.handing_back import GraphRun, handing_back
 from agent_otel.integrations.loose_steps import Answer, Aside
 from agent_otel.integrations.runs import Run, agent_name, in_tool, run_in
 from agent_otel.integrations.seams import Seam, Wrapping
@@ -47,14 +49,14 @@ def _begin_run(invocation: Invocation) -> Run | None:
     configs = [invocation.argument(1, "config") or {}, graph.config or {}]
     threads = [(config.get("configurable") or config).get("thread_id") for config in configs]
     thread = next((thread for thread in threads if thread is not None), None)
-    run = Run.begin(WRAPPING, invocation.context, named(thread), graph)
+    run = GraphRun.begin(WRAPPING, invocation.context, named(thread), graph)
     if run is not None:
         run.takes_clients = True
         run.agent = agent_name(outer and outer.agent if graph.name == "LangGraph" else graph.name)
     return run
 
 
-def _begin_call(invocation: Invocation) -> Call | None:
+def _begin_call(invocation: Invocation, *, is_async: bool = False) -> Call | None:
     tool, context, given = invocation.instance, invocation.context, invocation.argument(0, "tool_input")
     if in_tool(context):
         return None  # one tool using another
@@ -70,6 +72,7 @@ def _begin_call(invocation: Invocation) -> Call | None:
         call.is_bad_input = lambda error: _is_bad_input(tool, error)
         if call.stand_in is not None:
             invocation.function = invocation.function.__func__.__get__(_stand_in_for(tool, call))
+        invocation.function = handing_back(invocation.function, context, is_async=is_async)
     return call
 
 
@@ -218,20 +221,27 @@ class _Listener:
             _read_answers(run, outputs)
 
 
-def _listen(register_configure_hook: Any) -> None:
+@cache
+def _handler() -> Any:
     from langchain_core.callbacks import BaseCallbackHandler
 
     class AgentOtelHandler(_Listener, BaseCallbackHandler):
-        pass
+        def __reduce__(self) -> tuple[Any, ...]:
+            """It is in every config, which applications copy and send to other processes."""
+            return _handler, ()
 
-    register_configure_hook(ContextVar("agent_otel.handler", default=AgentOtelHandler()), inheritable=True)  # noqa: B039
+    return AgentOtelHandler()
+
+
+def _listen(register_configure_hook: Any) -> None:
+    register_configure_hook(ContextVar("agent_otel.handler", default=_handler()), inheritable=True)  # noqa: B039
 
 
 WRAPPING.seams += [
     Seam("langgraph.pregel.main", "Pregel.stream", around_generator(_begin_run)),
     Seam("langgraph.pregel.main", "Pregel.astream", around_async_generator(_begin_run)),
     Seam("langchain_core.tools.base", "BaseTool.run", around(_begin_call)),
-    Seam("langchain_core.tools.base", "BaseTool.arun", around_async(_begin_call)),
+    Seam("langchain_core.tools.base", "BaseTool.arun", around_async(partial(_begin_call, is_async=True))),
     Seam("langchain_core.tools.base", "set_config_context", _enter_tool),
     Seam("langchain_core.tracers.context", "register_configure_hook", register=_listen),
 ]
