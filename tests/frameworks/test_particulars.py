@@ -6,7 +6,7 @@ import pytest
 from drivers import DRIVERS
 from pydantic import BaseModel
 from scenarios import BASIC_TURNS, PARIS, RETRY, outline, weather
-from scripted_model import INPUT_TOKENS, call, say
+from scripted_model import INPUT_TOKENS, Step, call, say
 
 import agent_otel
 
@@ -93,12 +93,17 @@ def test_an_agent_as_a_tool_is_nested_in_the_same_conversation(on, model, captur
     assert {turn.conversation for turn in captured.turns} == {"conv-123"}
 
 
-@pytest.mark.parametrize("name", ["pydantic_ai", "strands"])
+@pytest.mark.parametrize("name", ["pydantic_ai", "strands", "google_adk"])
 def test_structured_output_is_a_reply_and_no_call(on, model, captured, name):
     agent = on(name).target
     if name == "pydantic_ai":
         model.script(call("final_result", sky="clear"))
         assert agent.run_sync("?", output_type=Forecast).output.sky == "clear"
+    elif name == "google_adk":
+        driver = on(name)
+        driver.serve(driver.agent("support", tools=[weather()], output_schema=Forecast))
+        model.script(call("set_model_response", sky="clear"))
+        assert "clear" in driver.ask("?")
     else:
         model.script(call("Forecast", sky="clear"))
         assert agent("?", structured_output_model=Forecast).structured_output.sky == "clear"
@@ -317,3 +322,87 @@ def test_a_strands_tool_that_pauses(on, model, captured):
 
     assert (driver.ask("?"), driver.resume(True)) == (None, "Sunny.")
     assert outline(captured) == [(("get_weather",), 0), ((), 0)]
+
+
+def test_google_adk_is_left_at_its_answer_as_the_loop_closes(on, model, captured, caplog):
+    driver = on("google_adk")
+    model.script(say("Sunny."))
+
+    async def ask():
+        async for event in driver.target.run_async(**driver.arguments("?", "c")):
+            if event.is_final_response():
+                return event.content.parts[0].text
+        return None
+
+    assert asyncio.run(ask()) == "Sunny."
+    assert [turn.reply.text for turn in captured.records] == ["Sunny."]
+    assert not [record for record in caplog.records if record.name.startswith(("asyncio", "opentelemetry"))]
+
+
+@pytest.mark.parametrize("how", ["leaves", "cancels"])
+def test_pydantic_ai_part_of_a_reply_is_no_reply(on, model, captured, how):
+    agent = on("pydantic_ai").target
+    model.script(say("  It is"))
+
+    async def ask():
+        async with agent.run_stream("?") as result:
+            if how == "cancels":
+                await result.cancel()
+
+    asyncio.run(ask())
+
+    assert [(turn.reply, turn.interrupted) for turn in captured.records] == [(None, True)]
+    assert not captured.events
+
+
+@pytest.mark.parametrize("entry", ["run_stream", "iter"])
+def test_pydantic_ai_an_exception_of_its_reader_is_no_failure(on, model, captured, entry):
+    agent, hung_up = on("pydantic_ai").target, BrokenPipeError()
+    model.script(say("Sunny."))
+
+    async def ask():
+        async with getattr(agent, entry)("?") as run:
+            async for item in run.stream_text() if entry == "run_stream" else run:
+                if isinstance(item, str) or agent.is_call_tools_node(item):
+                    raise hung_up
+
+    with pytest.raises(BrokenPipeError) as raised:
+        asyncio.run(ask())
+
+    assert raised.value is hung_up
+    assert [turn.error for turn in captured.records] == [None]
+
+
+def test_pydantic_ai_an_output_that_is_refused_is_unstable(on, model, captured):
+    agent = on("pydantic_ai").target
+    model.script(call("final_result", sky=3), call("final_result", sky="clear"))
+
+    assert agent.run_sync("?", output_type=Forecast).output.sky == "clear"
+    assert [turn.signals for turn in captured.turns] == [("schema_mismatch",), ()]
+
+
+def test_crewai_forced_answer_is_a_turn(on, model, captured):
+    driver = on("crewai", weather())
+    driver.target.max_iter = 1
+    model.script(PARIS, say("Sunny, I think."))
+
+    assert driver.ask("?") == "Sunny, I think."
+    assert outline(captured) == [(("get_weather",), 0), ((), 0)]
+    assert (captured.records[1].reply.text, captured.records[1].input_tokens) == (
+        "Sunny, I think.",
+        INPUT_TOKENS,
+    )
+
+
+@pytest.mark.parametrize("attempt", [say('{"sky": "clear"}'), Step("No schemas here.", status=400)])
+def test_crewai_putting_an_answer_into_a_schema_is_no_turn(on, model, captured, attempt):
+    driver = on("crewai", weather())
+    crew = driver.crew("?", driver.target)
+    crew.tasks[0].output_pydantic = Forecast
+    model.script(PARIS, say("Clear."), attempt, say('{"sky": "clear"}'))
+
+    crew.kickoff()
+
+    assert len(model.requests) > 2
+    assert outline(captured) == [(("get_weather",), 0), ((), 0)]
+    assert not captured.events

@@ -63,6 +63,12 @@ class Call(ToolScope):
         if self.open:
             self._finish(UNSEEN, None, Flow.PAUSE)
 
+    def become_reply(self, data: object) -> None:
+        """The framework asked for structured output as a tool call."""
+        self.withdraw()
+        self.request.settled = True
+        self.step.hear_data(data)
+
     def run_stand_in(self, *_: object, **__: object) -> Any:
         """Takes the tool's place in a recovery trial, with the arguments that the model gave."""
         result = self._call_stand_in()

@@ -8,7 +8,7 @@ from agent_otel.engine import failures
 from agent_otel.engine.calls import UNSEEN
 from agent_otel.engine.replies import TRUNCATED_REASONS, Message
 from agent_otel.integrations import wire
-from agent_otel.integrations.around import Invocation, around, around_async, before
+from agent_otel.integrations.around import Invocation, around, around_async, before, contained
 from agent_otel.integrations.calls import Call, call_in
 from agent_otel.integrations.runs import Run, agent_name, in_tool, run_in
 from agent_otel.integrations.seams import Seam, Wrapping
@@ -51,17 +51,25 @@ class _Exchange(Scope):
             self._run.recorder.fault("reading a response")
 
     def fail(self, error: BaseException) -> None:
-        self._run.ledger.close(self._step, error)
+        contained(self._run.ledger.close)(self._step, error)
 
 
 def _begin_step(invocation: Invocation) -> Scope | None:
     run = run_in(invocation.context, WRAPPING)
-    step = run.begin_step() if run else None
+    step = run.begin_step() if run and not _only_reformats(invocation.kwargs) else None
     return None if run is None or step is None else _Exchange(step, run, invocation)
+
+
+def _only_reformats(given: dict[str, Any]) -> bool:
+    """An agent with tools answers in text, which CrewAI may then try to have put into the task's schema."""
+    tools = getattr(given.get("executor_context"), "original_tools", None)
+    return bool(tools) and given.get("response_model") is not None
 
 
 def _hear(step: Step, answer: Any) -> None:
     cut = step.turn.heard is not None and step.turn.heard.truncated and step.responded
+    if type(answer).__name__ == "AgentFinish":  # forced, after too many iterations
+        answer = answer.output
     if isinstance(answer, str):
         step.hear(Message(answer, truncated=cut))
     elif isinstance(answer, list):
@@ -171,6 +179,7 @@ WRAPPING.seams += [
     Seam(_EXECUTOR, "AgentExecutor.invoke", around(_begin_task)),
     Seam(_EXECUTOR, "AgentExecutor.invoke_async", around_async(_begin_task)),
     Seam(_EXECUTOR, "get_llm_response", around(_begin_step)),
+    Seam(_EXECUTOR, "handle_max_iterations_exceeded", around(_begin_step)),
     Seam(_EXECUTOR, "AgentExecutor._execute_single_native_tool_call", around(_begin_native_call)),
     Seam(_EXECUTOR, "execute_tool_and_check_finality", around(_begin_text_call)),
     Seam(_EXECUTOR, "handle_tool_failure", before(_tool_failed)),

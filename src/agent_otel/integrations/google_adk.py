@@ -19,6 +19,7 @@ from agent_otel.tracing.conversations import named
 
 WRAPPING = Wrapping("google_adk", ["Runner", "BaseAgent", "BaseNode"])
 
+_OUTPUT_TOOL = "set_model_response"
 _UNCONFIRMED = "requires confirmation"
 _BAD_INPUT = ("mandatory input parameters are not present", "failed due to argument validation errors")
 
@@ -104,6 +105,9 @@ def _read_event(call: Call, event: Any) -> object:
         return UNSEEN
     call.step.hand_off(event.actions.transfer_to_agent)
     result = event.get_function_responses()[0].response
+    if call.request.name == _OUTPUT_TOOL and event.actions.set_model_response is not None:
+        call.become_reply(event.actions.set_model_response)
+        return UNSEEN
     if isinstance(error := result.get("error"), str) and any(words in error[:300] for words in _BAD_INPUT):
         call.mark_failed(failures.INVALID_ARGUMENTS)
     return result["result"] if result.keys() == {"result"} else result

@@ -1,6 +1,7 @@
 """Pydantic AI. Every way of running an agent goes through `iter`, where we add a capability."""
 
 from functools import cache
+from traceback import walk_tb
 from typing import Any
 
 from opentelemetry.context import get_current
@@ -43,6 +44,20 @@ def _capability(*, in_trial: bool) -> Any:
     return type("AgentOtel", (_Observer, AbstractCapability), further)
 
 
+class _SharedRun(Run):
+    """Its reader's code runs inside `async with`, whose exceptions are no failures of the agent."""
+
+    def fail(self, error: BaseException) -> None:
+        super().fail(KeyboardInterrupt() if _came_from_reader(error) else error)
+
+
+@contained
+def _came_from_reader(error: BaseException) -> bool:
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    own = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("pydantic_ai.")]
+    return bool(own) and own[-1] is not frames[-1] and own[-1].f_code.co_name in ("run_stream", "iter")
+
+
 class _Observer:
     """The hooks of one run."""
 
@@ -76,7 +91,7 @@ class _Observer:
 
     @contained
     def _begin_run(self, ctx: Any) -> Run | None:
-        run = Run.begin(WRAPPING, get_current(), named(ctx.conversation_id), self._agent)
+        run = _SharedRun.begin(WRAPPING, get_current(), named(ctx.conversation_id), self._agent)
         if run is not None:
             run.read = lambda run, result: self._read_answers(run, result.all_messages())
         return run
@@ -90,6 +105,9 @@ class _Observer:
 
     @contained
     def _hear(self, step: Step, parameters: Any, response: Any) -> None:
+        if response.state in ("incomplete", "interrupted") and self._run is not None:
+            self._run.ledger.close(step, KeyboardInterrupt())  # part of a reply would pass for a short one
+            return
         outputs = {tool.name for tool in parameters.output_tools}
         known = {tool.name for tool in parameters.function_tools}
         asked = [call for call in response.tool_calls if call.tool_name not in outputs]
@@ -127,10 +145,18 @@ class _Observer:
                     run.refuse(part.tool_call_id)
                 elif (found := run.find(getattr(part, "tool_call_id", None))) is not None:
                     _answer(*found, part)
+                elif getattr(part, "retry", None) is not None:
+                    _reply_refused(run.latest())
 
 
 def _read_result(call: Call, result: Any) -> object:
     return result.return_value if type(result).__name__ == "ToolReturn" else result
+
+
+def _reply_refused(step: Step | None) -> None:
+    """The output broke its schema, or a validator asked for another."""
+    if step is not None and not step.requests and step.turn.heard is not None:
+        step.turn.heard = step.turn.heard._replace(breaks_schema=True)
 
 
 def _answer(step: Step, request: Request, part: Any) -> None:

@@ -135,9 +135,7 @@ def _watch(call: Call, event: Any) -> None:
 
 def _watch_output(call: Call, event: Any) -> None:
     if type(event).__name__ == "ToolResultEvent" and event.tool_result["status"] != "error":
-        call.withdraw()
-        call.request.settled = True
-        call.step.hear_data(call.request.arguments.values)
+        call.become_reply(call.request.arguments.values)
     else:
         _watch(call, event)
 
