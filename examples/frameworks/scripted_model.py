@@ -4,6 +4,7 @@ It speaks OpenAI's Chat Completions and Responses APIs and Anthropic's Messages 
 """
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -70,6 +71,10 @@ class ScriptedModel:
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
+
+    def handle_error(self, *details):
+        if not isinstance(sys.exception(), ConnectionError):  # a client may hang up
+            super().handle_error(*details)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -46,3 +46,42 @@ def test_each_tool_fault_takes_the_real_tools_place_once(driver, model, captured
     assert len(real_calls) == 1 + 4  # the control, and each retry
     assert captured.turns == []
     assert not captured.metric("tool_calls")
+
+
+@pytest.mark.parametrize("actions", ["native", "text"])
+@pytest.mark.parametrize("kind", ["class", "async class", "async function"])
+def test_every_kind_of_crewai_tool_takes_a_fault(model, monkeypatch, kind, actions):
+    tools = pytest.importorskip("crewai.tools")
+    from drivers.on_crewai import CrewAI
+
+    real_calls = []
+
+    async def get_weather(city: str) -> str:
+        """Gives the weather."""
+        return look_up(city)
+
+    class Weather(tools.BaseTool):
+        name: str = "get_weather"
+        description: str = "Gives the weather."
+
+        def _run(self, city: str):
+            return get_weather(city) if kind == "async class" else look_up(city)
+
+    def factory():
+        driver = CrewAI(model)
+        driver.target.tools = [tools.tool(get_weather) if kind == "async function" else Weather()]
+        if actions == "native":
+            model.script(PARIS, PARIS, say("Sunny."))
+        else:
+            monkeypatch.setattr(type(driver.target.llm), "supports_function_calling", lambda _: False)
+            action = 'Thought: I will look.\nAction: get_weather\nAction Input: {{"city": "{}"}}'.format
+            model.script(say(action("Rome")), say(action("Paris")), say("Final Answer: Sunny."))
+        return driver.ask
+
+    look_up = weather(during=lambda: real_calls.append(1))
+    agent_otel.instrument()
+    result = run(Recovery([Task("Weather?", expect="Sunny")], [Fault("tool_error")]), factory)
+
+    assert (result.measures["injected"], result.measures["recovery_rate"]) == (1, 1)
+    assert [call.error is not None for turn in result.trials[1].turns for call in turn.calls] == [True, False]
+    assert len(real_calls) == 2 + 1  # the control, and the second try

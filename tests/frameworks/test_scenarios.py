@@ -1,6 +1,8 @@
 """One suite for every framework."""
 
 import asyncio
+import gc
+import threading
 
 import pytest
 from scenarios import BASIC_TURNS, PARIS, RETRY, outline, run_basic, together, weather
@@ -9,6 +11,7 @@ from scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, Step, call, say
 import agent_otel
 from agent_otel import evals
 from agent_otel.integrations.ledger import ledger_of
+from agent_otel.integrations.steps import Step as OpenStep
 
 MODES = pytest.mark.parametrize("mode", ["sync", "async", "stream"])
 
@@ -221,6 +224,52 @@ def test_a_model_that_fails_is_a_failed_turn_and_the_exception_arrives(driver, m
 
     assert outline(captured) == [(("get_weather",), 0), ((), 0)]
     assert [turn.error is not None for turn in captured.records] == [False, True]
+
+
+@pytest.mark.parametrize("mode", ["run_async", "stream"])
+def test_a_run_that_is_cancelled_is_no_failure(driver, model, captured, mode):
+    if driver.framework == "crewai":
+        pytest.skip("its model calls run on threads, which finish regardless")
+    model.script(PARIS, say("Sunny."))
+    agent, answer, cancelled = driver(model, [weather()]), model.answer, threading.Event()
+
+    async def ask():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+
+        def hold_the_second_answer(*request):
+            if model.requests:
+                loop.call_soon_threadsafe(task.cancel)
+                cancelled.wait()
+            return answer(*request)
+
+        model.answer = hold_the_second_answer
+        try:
+            await getattr(agent, mode)("Weather?", "conv-123")
+        finally:
+            if type(agent).__name__ == "HandBuiltGraph":
+                cancelled.set()  # the loop waits for its node's thread
+
+    try:
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(ask())
+    finally:
+        cancelled.set()
+
+    assert outline(captured) == [(("get_weather",), 0), ((), 0)]
+    assert [turn.interrupted for turn in captured.records] == [False, True]
+    assert not captured.events
+
+
+def test_finished_steps_are_let_go(driver, model, captured):
+    for _ in range(4):
+        run_basic(driver(model, [weather("Paris")]))
+    gc.collect()
+
+    kept = [
+        step for step in gc.get_objects() if type(step) is OpenStep and step.recorder is captured._recorder
+    ]
+    assert len(captured.turns) == 20
+    assert len(kept) <= 5  # a framework may hold on to its last run
 
 
 def test_a_reply_that_is_cut_off(driver, model, captured):
