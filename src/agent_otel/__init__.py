@@ -20,6 +20,10 @@ from agent_otel.tracing.tools import tool
 from agent_otel.tracing.turns import current_turn, turn
 
 if TYPE_CHECKING:
+    from agent_otel import detectors as detectors
+    from agent_otel import embeddings as embeddings
+    from agent_otel import evals as evals
+    from agent_otel import testing as testing
     from agent_otel.engine.stability.results import Alert, Cleared, Learned, Window
     from agent_otel.engine.stability.settings import StabilitySettings
     from agent_otel.integrations import instrument, uninstrument

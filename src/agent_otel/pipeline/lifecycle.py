@@ -95,8 +95,10 @@ class Installation:
     def _detach(self, provider: Any) -> None:
         """The SDK has no call for this. Left there, each set-up's processor would slow every later span."""
         holder: Any = getattr(provider, "_active_span_processor", None)
-        if isinstance(held := getattr(holder, "_span_processors", None), tuple):
-            holder._span_processors = tuple(each for each in held if each is not self.processor)
+        if isinstance(getattr(holder, "_span_processors", None), tuple) and hasattr(holder, "_lock"):
+            with holder._lock:  # or a processor that the application is adding could be lost
+                others = [each for each in holder._span_processors if each is not self.processor]
+                holder._span_processors = tuple(others)
 
     def _join_late_provider(self) -> None:
         provider = _global(trace.get_tracer_provider())

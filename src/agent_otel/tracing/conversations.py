@@ -23,11 +23,14 @@ def named(conversation_id: object) -> ConversationRef | None:
     """None for a missing or unusable id."""
     if conversation_id is None:
         return None
-    try:
-        text = str.__str__(conversation_id) if isinstance(conversation_id, str) else str(conversation_id)
-    except Exception:
-        warn_once(f"a conversation id of type {type(conversation_id).__name__} cannot be made a string.")
-        return None
+    if type(conversation_id) is str:  # outside the guard, which would swallow an interrupt
+        text = conversation_id
+    else:
+        try:
+            text = str.__str__(conversation_id) if isinstance(conversation_id, str) else str(conversation_id)
+        except Exception:
+            warn_once(f"a conversation id of type {type(conversation_id).__name__} cannot be made a string.")
+            return None
     if len(text) > MAX_ID or not text.isprintable():
         text = f"{ascii(text[:MAX_ID])[1 : MAX_ID - 9]}~{digest(text):08x}"
     return ConversationRef(text, text) if text else None
