@@ -51,8 +51,9 @@ def soak():
     for number in range(1_000_000):
         with agent_otel.conversation(number // 5):
             respond(number)
+        if (number + 1) % 5_000 == 0:
+            agent_otel.flush()  # a loop that never waits would starve the scoring thread
         if (number + 1) % 100_000 == 0:
-            agent_otel.flush()
             print(f"  {number + 1:>9,} turns  {resident_megabytes():5.0f} MB resident", flush=True)
 
 

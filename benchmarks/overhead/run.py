@@ -11,6 +11,7 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.util import find_spec
 from statistics import median, quantiles
@@ -27,7 +28,7 @@ import workload
 
 import agent_otel
 
-BLOCK, ROUNDS, WARM_UP = 1000, 15, 7
+BLOCK, ROUNDS, WARM_UP = 500, 60, 14
 
 
 def alternate(subjects, rounds=ROUNDS, warm_up=WARM_UP, block=BLOCK):
@@ -67,6 +68,8 @@ def thread_times(respond, messages):
             started = time.thread_time()
             respond(message)
             times.append((time.thread_time() - started) * 1e6)
+        if number % 5_000 == 4_999:
+            agent_otel.flush()  # a loop that never waits would starve the scoring thread
     return times
 
 
@@ -94,23 +97,25 @@ def off():
     code = (
         "import run, workload, agent_otel\n"
         "idle = workload.in_conversations(workload.agent(agent_otel.turn, agent_otel.tool)), int\n"
-        "run.print_ratios(run.alternate({'three plain spans': workload.plain(), 'agent-otel': idle}, 9, 1))"
+        "run.print_ratios(run.alternate({'three plain spans': workload.plain(), 'agent-otel': idle}, 20, 2))"
     )
     subprocess.run([sys.executable, "-c", code], cwd=sys.path[0], check=True)
 
 
 def import_():
     """Importing, beyond the start of the interpreter"""
+    cache = tempfile.TemporaryDirectory()  # both get bytecode, as an installed package has
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache.name}
 
     def milliseconds(code):
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run([sys.executable, "-c", code], check=True)
+        subprocess.run([sys.executable, "-c", code], env=env, check=True)
         return (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before) * 1000
 
     codes = ["pass", "import opentelemetry.sdk.trace", "import agent_otel"]
-    bare, sdk, own = map(
-        median, zip(*([milliseconds(code) for code in codes] for _ in range(15)), strict=True)
-    )
+    with cache:
+        rounds = [[milliseconds(code) for code in codes] for _ in range(16)]
+    bare, sdk, own = map(median, zip(*rounds[1:], strict=True))
     print(
         f"  the SDK {sdk - bare:.0f} ms, agent_otel {own - bare:.0f} ms, x{(own - bare) / (sdk - bare):.2f}"
     )

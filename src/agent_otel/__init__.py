@@ -4,8 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from agent_otel._version import __version__
-from agent_otel.engine.detectors.plan import DEFAULT_DETECTORS
-from agent_otel.engine.episodes import EpisodeSettings
 from agent_otel.engine.events import ConversationState, Episode, EpisodeEvent
 from agent_otel.tracing import runtime as _runtime
 from agent_otel.tracing.conversations import (
@@ -24,6 +22,8 @@ if TYPE_CHECKING:
     from agent_otel import embeddings as embeddings
     from agent_otel import evals as evals
     from agent_otel import testing as testing
+    from agent_otel.engine.detectors.plan import DEFAULT_DETECTORS
+    from agent_otel.engine.episodes import EpisodeSettings
     from agent_otel.engine.stability.results import Alert, Cleared, Learned, Window
     from agent_otel.engine.stability.settings import StabilitySettings
     from agent_otel.integrations import instrument, uninstrument
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that a library that only decorates pays for neither the SDK nor numpy.
 _LATE = {
+    "engine.detectors.plan": ["DEFAULT_DETECTORS"],
+    "engine.episodes": ["EpisodeSettings"],
     "engine.stability.results": ["Alert", "Cleared", "Learned", "Window"],
     "engine.stability.settings": ["StabilitySettings"],
     "integrations": ["instrument", "uninstrument"],

@@ -10,7 +10,7 @@ from agent_otel.integrations.followed import Followed
 from agent_otel.integrations.seams import Wrapper
 from agent_otel.tracing.runtime import Recorder, recorder_in
 from agent_otel.tracing.scopes import Scope
-from agent_otel.tracing.wrappers import _awaited, _drive
+from agent_otel.tracing.wrappers import awaited_in, drive_generator
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -103,12 +103,12 @@ def around_async(begin: Begin) -> Wrapper:
     async def wrapper(*parts: Any) -> Any:
         invocation = Invocation(*parts)
         scope = invocation.show(begin)
-        return await (invocation.proceed() if scope is None else _awaited(scope, invocation.proceed))
+        return await (invocation.proceed() if scope is None else awaited_in(scope, invocation.proceed))
 
     return wrapper
 
 
-def around_generator(begin: Begin, drive: Callable[..., Any] = _drive) -> Wrapper:
+def around_generator(begin: Begin, drive: Callable[..., Any] = drive_generator) -> Wrapper:
     """The scope begins at the first item, in the context in which the generator was made."""
 
     def wrapper(*parts: Any) -> Any:

@@ -18,9 +18,9 @@ from agent_otel.integrations.steps import ResponseFailed, Step
 from agent_otel.integrations.streams import Pieces
 from agent_otel.tracing.conversations import named
 from agent_otel.tracing.scopes import ENDED, SCOPE_KEY, Scope
-from agent_otel.tracing.wrappers import _drive, _drive_async
+from agent_otel.tracing.wrappers import drive_async_generator, drive_generator
 
-_DRIVERS: dict[type, Any] = {GeneratorType: _drive, AsyncGeneratorType: _drive_async}
+_DRIVERS: dict[type, Any] = {GeneratorType: drive_generator, AsyncGeneratorType: drive_async_generator}
 
 
 def wrap_client(package: str, *paths: str) -> Wrapping:

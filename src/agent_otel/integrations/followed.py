@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any
 
 from agent_otel.tracing.scopes import Scope
-from agent_otel.tracing.wrappers import _Steps
+from agent_otel.tracing.wrappers import GeneratorSteps
 
 
 class Followed(AsyncGenerator[Any, Any]):
@@ -17,7 +17,7 @@ class Followed(AsyncGenerator[Any, Any]):
 
     def __init__(self, stream: Any, start: Callable[[], Scope | None]) -> None:
         self._stream, self._start = stream, start
-        self._steps: _Steps | None = None
+        self._steps: GeneratorSteps | None = None
         self._busy = False
 
     @property  # type: ignore[misc]
@@ -48,7 +48,7 @@ class Followed(AsyncGenerator[Any, Any]):
         if self._busy:
             return await step()  # the generator refuses a second reader, and the run goes on
         if self._steps is None:
-            self._steps = _Steps(self._start())
+            self._steps = GeneratorSteps(self._start())
             if (scope := self._steps.scope) is not None:
                 weakref.finalize(self, scope.fail, GeneratorExit()).atexit = False
         elif self._steps.scope is not None and not self._steps.scope.open:

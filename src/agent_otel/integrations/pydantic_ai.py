@@ -15,7 +15,7 @@ from agent_otel.integrations.runs import Run, run_in
 from agent_otel.integrations.seams import Seam, Wrapping
 from agent_otel.integrations.steps import Request, Step
 from agent_otel.tracing.conversations import named
-from agent_otel.tracing.wrappers import _awaited
+from agent_otel.tracing.wrappers import awaited_in
 
 WRAPPING = Wrapping("pydantic_ai", ["Agent"])
 
@@ -67,7 +67,7 @@ class _Observer:
 
     async def wrap_run(self, ctx: Any, *, handler: Any) -> Any:
         run = self._run = self._begin_run(ctx)
-        return await (handler() if run is None else _awaited(run, handler))
+        return await (handler() if run is None else awaited_in(run, handler))
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
         step = self._begin_step(request_context)
@@ -82,7 +82,7 @@ class _Observer:
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, args: Any, handler: Any, **_: Any) -> Any:
         scope = self._begin_call(call)
-        return await (handler(args) if scope is None else _awaited(scope, handler, args))
+        return await (handler(args) if scope is None else awaited_in(scope, handler, args))
 
     async def on_tool_execute_error(self, ctx: Any, *, call: Any, error: Exception, **_: Any) -> Any:
         if isinstance(scope := call_in(get_current()), Call):

@@ -14,7 +14,7 @@ from agent_otel.integrations.steps import Request
 from agent_otel.tracing import attributes
 from agent_otel.tracing.conversations import named
 from agent_otel.tracing.scopes import ConversationRef
-from agent_otel.tracing.wrappers import _drive_async
+from agent_otel.tracing.wrappers import drive_async_generator
 
 WRAPPING = Wrapping("strands", ["Agent", "Swarm", "Graph"])
 
@@ -96,7 +96,7 @@ def _run_tool(*parts: Any) -> Any:
     invocation = Invocation(*parts)
     call = invocation.show(_begin_call)
     events = invocation.proceed()
-    return events if call is None else _drive_async(events, lambda: call, (), {})
+    return events if call is None else drive_async_generator(events, lambda: call, (), {})
 
 
 def _begin_call(invocation: Invocation) -> Call | None:

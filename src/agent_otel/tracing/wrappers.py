@@ -31,9 +31,9 @@ def decorate(target: Any, prepare: Callable[[Callable[..., Any]], Begin]) -> Any
         )
     begin = prepare(target)
     if inspect.isasyncgenfunction(target):
-        return _wrap_generator_function(target, begin, _drive_async)
+        return _wrap_generator_function(target, begin, drive_async_generator)
     if inspect.isgeneratorfunction(target):
-        return _wrap_generator_function(target, begin, _drive)
+        return _wrap_generator_function(target, begin, drive_generator)
     return (_wrap_coroutine_function if inspect.iscoroutinefunction(target) else _wrap_function)(
         target, begin
     )
@@ -70,8 +70,8 @@ def _wrap_coroutine_function(function: Callable[..., Any], begin: Begin) -> Call
         if recorder is None or (scope := begin(recorder, outer, args, kwargs)) is None:
             return await function(*args, **kwargs)
         if scope.stand_in is not None:
-            return await _awaited(scope, _call_stand_in, scope.stand_in, *args, **kwargs)
-        return await _awaited(scope, function, *args, **kwargs)
+            return await awaited_in(scope, _call_stand_in, scope.stand_in, *args, **kwargs)
+        return await awaited_in(scope, function, *args, **kwargs)
 
     return wrapper
 
@@ -81,7 +81,7 @@ async def _call_stand_in(stand_in: Callable[..., Any], /, *args: Any, **kwargs: 
     return await result if inspect.isawaitable(result) else result
 
 
-async def _awaited(
+async def awaited_in(
     scope: Scope, function: Callable[..., Awaitable[Any]], /, *args: Any, **kwargs: Any
 ) -> Any:
     outer = get_current()
@@ -103,7 +103,7 @@ def _follow(coroutine: Any, scope: Scope) -> Coroutine[Any, Any, Any]:
             coroutine.close()
             scope.fail(KeyboardInterrupt())
 
-    followed: Any = _awaited(scope, lambda: coroutine)
+    followed: Any = awaited_in(scope, lambda: coroutine)
     followed.__name__, followed.__qualname__ = coroutine.__name__, coroutine.__qualname__
     weakref.finalize(followed, never_awaited).atexit = False
     return followed  # type: ignore[no-any-return]
@@ -139,7 +139,7 @@ def _wrap_generator_function(function: Callable[..., Any], begin: Begin, drive: 
     return GeneratorFunction(function, call)
 
 
-class _Steps:
+class GeneratorSteps:
     """Lends the scope's context to a generator's body for one step at a time, never across a yield."""
 
     __slots__ = ("_outer", "scope")
@@ -170,10 +170,10 @@ class _Steps:
             self.scope.suspend(item)
 
 
-def _drive(
+def drive_generator(
     generator: Generator[Any, Any, Any], start: Callable[[], Scope | None], args: Any, kwargs: Any
 ) -> Generator[Any, Any, Any]:
-    steps = _Steps(start())
+    steps = GeneratorSteps(start())
     if steps.scope is not None and (stand_in := steps.scope.stand_in) is not None:
         generator = (stand_in(*args, **kwargs) for _ in range(1))
     advance: Callable[[Any], Any] = generator.send
@@ -191,10 +191,10 @@ def _drive(
             advance, sent = generator.throw, thrown
 
 
-async def _drive_async(
+async def drive_async_generator(
     generator: AsyncGenerator[Any, Any], start: Callable[[], Scope | None], args: Any, kwargs: Any
 ) -> AsyncGenerator[Any, Any]:
-    steps = _Steps(start())
+    steps = GeneratorSteps(start())
     if steps.scope is not None and (stand_in := steps.scope.stand_in) is not None:
         generator = (await _call_stand_in(stand_in, *args, **kwargs) for _ in range(1))
     # The loop must close only the outer generator, or the two closings would race at its shutdown.
