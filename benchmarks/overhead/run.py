@@ -130,10 +130,10 @@ def conversations():
 
         def run(messages, live=live, respond=respond, names=names):
             for message in messages:
-                with agent_otel.conversation(next(names) % live):
-                    respond(message)
+                with agent_otel.conversation((number := next(names)) % live):
+                    respond(f"{number} {message}")  # or a conversation would see a message again, and loop
 
-        messages = workload.texts(BLOCK + 1)
+        messages = workload.texts(BLOCK)
         for _ in range(live // BLOCK):
             run(messages)
             agent_otel.flush()

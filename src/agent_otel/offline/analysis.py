@@ -21,7 +21,7 @@ from agent_otel.offline.report_builder import ReportBuilder
 from agent_otel.offline.sources import FilePath, Reading, Source, read
 
 _T = TypeVar("_T")
-_BATCH = 400
+_BATCH = 1_500
 _OBJECTS_PER_COLLECTION = 100_000
 _DISORDERED = (
     "Conversations do not come oldest first, so the ASI follows the order of the log and not time. "

@@ -1,0 +1,27 @@
+"""The benchmarks still run, and the manual has their counts. Nothing here is timed."""
+
+import re
+
+from support.paths import ROOT, shared
+from support.programs import run_code, run_python
+
+
+def test_the_detectors_meet_their_targets_and_the_manual_has_the_tables():
+    tables = run_python(ROOT / "benchmarks/detectors.py", shared("corpus"), timeout=600).stdout
+    assert float(re.search(r"\| All .* ([\d.]+)%", tables)[1]) <= 1
+    assert int(re.search(r"`loop` \| (\d+) of 87", tables)[1]) / 87 >= 0.85
+    manual = (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+    assert [row for row in tables.splitlines() if row not in manual] == []
+
+
+def test_the_overhead_workload_is_a_healthy_agent_that_gets_an_index():
+    """An agent that looped, or was never scored, would measure something else."""
+    code = """
+        import agent_otel, workload
+
+        agent_otel.on_event(lambda event: print(type(event).__name__))
+        run, flush = workload.ours()
+        run(workload.texts(600))
+        flush(60)
+    """
+    assert set(run_code(code, cwd=ROOT / "benchmarks/overhead").stdout.split()) == {"Learned", "Window"}
