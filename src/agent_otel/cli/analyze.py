@@ -80,10 +80,7 @@ def command(
     with logs.bad_input_exits():
         if html is not None:
             _check_output(html, [*files, *([baseline] if baseline else [])])
-        try:
-            index = index_for(baseline, stability_settings(embeddings))
-        except ImportError as error:
-            raise logs.BadInput(str(error)) from None
+        index = index_for(baseline, stability_settings(embeddings))
         with logs.progress_bar(files) as on_bytes:
             reading = Reading(skip_broken=skip_broken, on_bytes=on_bytes)
             report = run(files, reading, Replay(detectors, None), index, by_time=by_time)
@@ -105,8 +102,7 @@ def command(
 
 def _check_output(page: Path, inputs: list[str]) -> None:
     """Before the long work, not after it."""
-    if not page.parent.is_dir():
-        raise ValueError(f"cannot write {page}: there is no folder {page.parent}")
+    logs.check_folder_of(page)
     read = [Path(file.path) for path in inputs for file in files_in(path)]
     if page.exists() and any(file.exists() and page.samefile(file) for file in read):
         raise ValueError(f"{page} is one of the inputs; choose another file for --html")
@@ -117,10 +113,7 @@ def _check_output(page: Path, inputs: list[str]) -> None:
 
 def _write_page(report: Report, page: Path, title: str | None) -> None:
     try:
-        if page.exists() and not page.is_file():  # a pipe or a device, which must not be replaced
-            page.write_text(report.to_html(title), encoding="utf-8")
-        else:
-            write_atomically(page, report.to_html(title))
+        write_atomically(page, report.to_html(title))
     except OSError as error:
         raise logs.BadInput(f"cannot write {page}: {error.strerror}") from None
     click.echo(f"\nWrote {page}", err=True)

@@ -48,10 +48,7 @@ def command(
     """
     with logs.bad_input_exits():
         _check_output(output, files)
-        try:
-            stability = stability_settings(embeddings)
-        except ImportError as error:
-            raise logs.BadInput(str(error)) from None
+        stability = stability_settings(embeddings)
         with logs.progress_bar(files) as on_bytes:
             reading = Reading(skip_broken=skip_broken, on_bytes=on_bytes)
             try:
@@ -74,8 +71,7 @@ def command(
 
 def _check_output(output: Path, files: tuple[str, ...]) -> None:
     """Before the long work, not after it."""
-    if not output.parent.is_dir():
-        raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
+    logs.check_folder_of(output)
     if not output.is_file():
         return
     if any(Path(file).exists() and output.samefile(file) for file in files):
@@ -98,6 +94,9 @@ def _is_replaceable(path: Path) -> bool:
 def stability_settings(embeddings: str | None) -> StabilitySettings | None:
     if embeddings is None:
         return None
-    from agent_otel.embeddings import SentenceModel
+    try:
+        from agent_otel.embeddings import SentenceModel
 
-    return StabilitySettings(embedder=SentenceModel(embeddings))
+        return StabilitySettings(embedder=SentenceModel(embeddings))
+    except ImportError as error:
+        raise logs.BadInput(str(error)) from None

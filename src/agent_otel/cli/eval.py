@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import click
 
 from agent_otel import evals
-from agent_otel.cli.logs import GATE_FAILED, BadInput, json_option, output_console
+from agent_otel.cli.logs import GATE_FAILED, BadInput, check_folder_of, json_option, output_console
 from agent_otel.evals import reports, running
 from agent_otel.evals.hosting import limit_exit, reserved_stdout
 from agent_otel.evals.isolation import without_production
@@ -115,8 +115,7 @@ def check_outputs(
     for path in outputs:
         check_suffix(path, has_log=has_log)
     for path in filter(None, [*outputs, *others]):
-        if not path.parent.is_dir():
-            raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+        check_folder_of(path)
         if path.exists() and source.exists() and path.samefile(source):
             raise ValueError(f"{path} is the input; choose another file to write")
 

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -79,6 +80,11 @@ detectors_option = click.option(
 )
 skip_option = click.option("--skip-broken", is_flag=True, help="Count broken records and go on without them.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+
+
+def check_folder_of(output: Path) -> None:
+    if not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
 
 
 @contextmanager

@@ -40,6 +40,10 @@ class History(NamedTuple):
     """Likewise, shared by all of the agent's conversations."""
 
 
+def key_digest(key: str | None) -> int | None:
+    return None if key is None else digest(key)
+
+
 def watched(calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
     """The calls that can be part of a loop, which is mostly all."""
     for call in calls:
@@ -59,6 +63,5 @@ def as_past(earlier: tuple[PastCall, ...], calls: Iterable[ToolCall]) -> list[Pa
         if call.ended is not None and (batch_ended is None or call.ended > batch_ended):
             batch_ended = call.ended
         failure = CANCELLED if call.interrupted else call.failure
-        key = None if call.key is None else digest(call.key)
-        past.append(build(PastCall, (call.name, key, call.identity, failure, batch)))
+        past.append(build(PastCall, (call.name, key_digest(call.key), call.identity, failure, batch)))
     return past

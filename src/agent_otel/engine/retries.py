@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from agent_otel.engine.content import digest
 from agent_otel.engine.events import Signal
+from agent_otel.engine.history import key_digest
 from agent_otel.engine.turns import ToolCall
 
 MAX_JOBS = 16
@@ -53,15 +53,11 @@ def seconds_to_retry(calls: Sequence[ToolCall]) -> float | None:
 
 
 def job_of(call: ToolCall) -> Job:
-    return call.name, None if call.key is None else digest(call.key)
+    return call.name, key_digest(call.key)
 
 
 def failed_jobs(signals: Sequence[Signal]) -> frozenset[Job]:
-    jobs = set()
-    for signal in signals:
-        if job := signal.failed_job:
-            jobs.add((job[0], None if job[1] is None else digest(job[1])))
-    return frozenset(jobs)
+    return frozenset([(job[0], key_digest(job[1])) for signal in signals if (job := signal.failed_job)])
 
 
 def bounded(jobs: frozenset[Job]) -> frozenset[Job]:

@@ -96,7 +96,7 @@ def compare(a: Report, b: Report, confidence: float = 0.95) -> Comparison:
 
 
 def _turns_with(signal: str, conversation: Tally) -> tuple[int, int]:
-    return conversation.signals.get(signal, 0), conversation.turns
+    return conversation.signals[signal], conversation.turns
 
 
 def _totals(report: Report) -> dict[str, Any]:

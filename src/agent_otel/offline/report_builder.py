@@ -59,13 +59,11 @@ class ReportBuilder:
         if strip is None:
             strip = conversation.strips[sequence] = Strip()
             self._by_sequence[sequence] = conversation
-        tools = self._count(turn, verdict, conversation.tally)
+        self._count(turn, verdict, conversation.tally)
         if verdict.instability and not strip.open:
             self._onset_tools[sequence] = tuple({call.name: None for call in turn.calls if call.error})
         strip.open = (strip.open or verdict.instability) and verdict.rtd is None
-        state = _state(verdict, strip)
-        cell = verdict.turn_index, state, turn.agent, verdict.signals, tools, verdict.rtd, verdict.evidence
-        strip.cells.append(build(Cell, cell))
+        strip.cells.append(_cell(turn, verdict, strip))
         if verdict.rtd is not None:
             self._add_episode(verdict.events[-1].episode)
         if turn.ended is not None:
@@ -104,7 +102,7 @@ class ReportBuilder:
             unstable_turns=sum(agent.unstable_turns for agent in agents),
             tool_calls=sum(agent.tool_calls for agent in agents),
             failed_tool_calls=sum(agent.failed_tool_calls for agent in agents),
-            signals=sum((Counter(agent.signals) for agent in agents), Counter()),
+            signals=sum((agent.signals for agent in agents), Counter()),
             episodes=list(self._episodes),
             windows=[record for record in self._records if isinstance(record, Window)],
             alerts=[record for record in self._records if isinstance(record, Alert)],
@@ -118,11 +116,9 @@ class ReportBuilder:
             _period=(self._first, self._last) if self._first <= self._last else None,
         )
 
-    def _count(self, turn: Turn, verdict: Verdict, conversation: Tally) -> tuple[str, ...]:
-        """Returns the names of the turn's tools."""
-        names, failed, signals = [], 0, verdict.signals
+    def _count(self, turn: Turn, verdict: Verdict, conversation: Tally) -> None:
+        failed = 0
         for call in turn.calls:
-            names.append(call.name)
             tool = self._tools[call.name]
             tool.tool_calls += 1
             if call.error is not None:
@@ -131,11 +127,10 @@ class ReportBuilder:
         for tally in (conversation, self._agents[turn.agent]):
             tally.turns += 1
             tally.unstable_turns += verdict.instability
-            tally.tool_calls += len(names)
+            tally.tool_calls += len(turn.calls)
             tally.failed_tool_calls += failed
-            for signal in signals:
+            for signal in verdict.signals:
                 tally.signals[signal] = tally.signals.get(signal, 0) + 1
-        return tuple(names)
 
     def _add_episode(self, episode: Episode) -> None:
         # A verdict that was read from a log names no tool, but its turn shows which ones failed.
@@ -147,6 +142,13 @@ class ReportBuilder:
             self._tools[tool].add_episode(episode)
         if (conversation := self._by_sequence.get(episode.sequence)) is not None:
             conversation.tally.add_episode(episode)
+
+
+def _cell(turn: Turn, verdict: Verdict, strip: Strip) -> Cell:
+    state, tools = _state(verdict, strip), tuple([call.name for call in turn.calls])
+    return build(
+        Cell, (verdict.turn_index, state, turn.agent, verdict.signals, tools, verdict.rtd, verdict.evidence)
+    )
 
 
 def _state(verdict: Verdict, strip: Strip) -> TurnState:

@@ -1,5 +1,6 @@
 """The parts of a report. They hold names and counts, and no content."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -22,8 +23,7 @@ class Tally:
     recovered: int = 0
     rtd_sum: int = 0
     turns_in_episodes: int = 0
-    signals: dict[str, int] = field(default_factory=dict)
-    """The number of turns with each."""
+    signals: Counter[str] = field(default_factory=Counter)
 
     @property
     def unrecovered(self) -> int:
@@ -39,13 +39,10 @@ class Tally:
 
     def add_episode(self, episode: Episode) -> None:
         self.episodes += 1
-        if (rtd := episode.rtd) is not None:
+        if episode.rtd is not None:
             self.recovered += 1
-            self.rtd_sum += rtd
-        self.turns_in_episodes += episode.turns + 1 if rtd is None else max(rtd, 1)
-
-    def main_signals(self, most: int) -> list[str]:
-        return sorted(self.signals, key=self.signals.__getitem__, reverse=True)[:most]
+            self.rtd_sum += episode.rtd
+        self.turns_in_episodes += episode.turns + 1 if episode.rtd is None else max(episode.rtd, 1)
 
     def to_dict(self, kind: Literal["conversation", "agent", "tool"]) -> dict[str, Any]:
         of_turns = () if kind == "tool" else ("turns", "unstable_turns")

@@ -136,7 +136,7 @@ class _View:
         if worst := self._report._worst[:ROWS]:
             yield heading("Worst conversations", ". stable  x unstable  - not yet recovered  R recovered")
         for tally, strips in worst:
-            signals = ", ".join(plain(signal, 40) for signal in tally.main_signals(3))
+            signals = ", ".join(plain(signal, 40) for signal, _ in tally.signals.most_common(3))
             name = plain(tally.name or "(anonymous)", 100)
             yield indented(Text.assemble(name, (f"  {counted(tally.turns, 'turn')}; {signals}", "dim")))
             for strip in say.telling(strips):

@@ -45,8 +45,6 @@ class StabilityProcessor(SpanProcessor):
         check_providers(tracer_provider, meter_provider)
         settings = settle(options)
         self._fresh_meter_provider: Callable[[], metrics.MeterProvider] | None = None
-        self._own_scope: object = object()
-        """The instrumentation scope of our latest span. Comparing it is quicker than reading its name."""
         tracer_provider = tracer_provider or trace.get_tracer_provider()
         meter_provider = meter_provider or metrics.get_meter_provider()
         self._providers = tracer_provider, meter_provider
@@ -71,7 +69,7 @@ class StabilityProcessor(SpanProcessor):
         if self._recorder.closed:
             return
         try:
-            if span.instrumentation_scope is self._own_scope or self._is_own(span):
+            if not _is_foreign(span):
                 self._foreign.own_started(span)
                 return
             # A framework may have built the parent context itself, so the running one is asked too.
@@ -82,7 +80,7 @@ class StabilityProcessor(SpanProcessor):
             self._recorder.fault("reading a span")
 
     def on_end(self, span: ReadableSpan) -> None:
-        if span.instrumentation_scope is self._own_scope or self._is_own(span) or self._recorder.closed:
+        if not _is_foreign(span) or self._recorder.closed:
             return
         try:
             self._foreign.ended(span)
@@ -96,13 +94,6 @@ class StabilityProcessor(SpanProcessor):
     def shutdown(self) -> None:
         """Closes the episodes that are still open, as `unknown`."""
         self._close(CLOSE_SECONDS)
-
-    def _is_own(self, span: ReadableSpan) -> bool:
-        scope = span.instrumentation_scope
-        if scope is None or scope.name != SCOPE_NAME:
-            return False
-        self._own_scope = scope
-        return True
 
     def _close(self, timeout: float) -> None:
         if process.recorder is self._recorder:
@@ -138,6 +129,11 @@ def check_providers(tracer_provider: object, meter_provider: object) -> None:
             raise TypeError(
                 f"{setting} must be an OpenTelemetry {kind.__name__}, not {type(provider).__name__}"
             )
+
+
+def _is_foreign(span: ReadableSpan) -> bool:
+    scope = span.instrumentation_scope
+    return scope is None or scope.name != SCOPE_NAME
 
 
 def _service_name(provider: Any) -> str:

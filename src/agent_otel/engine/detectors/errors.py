@@ -13,7 +13,7 @@ from agent_otel.engine.turns import ToolCall, Turn, build
 
 def failed_call(signal: str, call: ToolCall, reason: str) -> Signal:
     """A signal that a later success of the same job answers."""
-    return build(Signal, (signal, reason, call.name, (call.name, call.key)))
+    return build(Signal, (signal, reason, call.name, call.job))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -73,7 +73,7 @@ class IndexOrder:
             holder = found.waiting[index].turn.agent if index in found.waiting else found.agent
             if own in self._sequences or (found.has(index) and holder != agent):
                 name, lane = own, f"/{agent}"
-        sequence = self._sequences.setdefault(name, _Sequence(lane, agent))
+        sequence = self._sequences[name] = self._sequences.get(name) or _Sequence(lane, agent)
         self._sequences.move_to_end(name)
         if len(self._sequences) > MAX_SEQUENCES:
             self._release(self._sequences.popitem(last=False)[0])
